@@ -1,11 +1,10 @@
-//! Between a format's codes and f32 or f64. Integer code throughout, so that the processor's
-//! floating-point settings cannot change a result.
+//! Between a format's codes and f32 or f64. No result depends on floating-point arithmetic with
+//! subnormals, so a processor that is set to flush them gives the same bits.
 
 use crate::format::Format;
 use crate::rounding::{Bias, Mode, Rounding};
 
 const F64: Format = Format::F64;
-const F32: Format = Format::F32;
 
 /// The result of one rounding.
 #[derive(Clone, Copy, Debug)]
@@ -72,9 +71,8 @@ impl Encoder {
         let sign = if negative { format.sign_mask() } else { 0 };
         let code = if (code == 0) & !format.has_negative_zero() { 0 } else { code | sign };
 
-        let payload = if format.has_infinity() { format.fraction_mask() } else { 0 };
         let nan_sign = if format.has_nan() { sign } else { 0 };
-        let nan = format.nan_code() | nan_sign | (magnitude >> dropped) & payload;
+        let nan = format.nan_code() | nan_sign | (magnitude >> dropped) & format.payload_mask();
         let unsigned_negative = negative & (magnitude != 0) & !format.is_signed();
         Rounded {
             code: if (magnitude > INFINITY) | unsigned_negative { nan } else { code },
@@ -92,71 +90,36 @@ impl Format {
         Encoder::new(self, mode.rounding, mode.saturate).encode(value, mode.noise()).code
     }
 
-    /// [`encode`](Self::encode) for an f32, with a shortcut for results in the normal range.
-    #[inline(always)]
-    pub(crate) const fn encode_f32(self, value: f32, mode: Mode) -> u64 {
-        let bits = value.to_bits();
-        let magnitude = bits & F32.magnitude_mask() as u32;
-        let dropped = F32.fraction_bits() - self.fraction_bits();
-        let rebias = ((F32.bias() - self.bias()) as u32) << F32.fraction_bits();
-        // With f32's own bias, the subnormals line up too.
-        let lowest = if rebias == 0 { 0 } else { rebias + (1 << F32.fraction_bits()) };
-        let highest = ((self.max_code() as u32) << dropped) + rebias;
-        if !self.has_zero() || magnitude < lowest || magnitude > highest {
-            return self.encode(F32.decode(bits as u64), mode);
-        }
-        let negative = (bits as i32) < 0;
-        let bias = Bias::new(mode.rounding);
-        let rebased = magnitude - rebias;
-        let amount = if negative { bias.negative } else { bias.positive };
-        let amount = (amount | (mode.noise() as u64) << 48) >> (64 - dropped);
-        let amount = amount as u32 + ((rebased >> dropped) & bias.parity as u32);
-        let code = (rebased + (amount & ((1 << dropped) - 1))) >> dropped;
-        (code | if negative { self.sign_mask() as u32 } else { 0 }) as u64
-    }
-
     /// The exact value of `code`. A NaN keeps its sign and payload, and becomes quiet.
-    #[inline]
+    #[inline(always)]
     pub const fn decode(self, code: u64) -> f64 {
-        f64::from_bits(self.widen(code, F64))
-    }
-
-    /// [`decode`](Self::decode) for a format of at most 32 bits.
-    #[inline(always)]
-    pub(crate) const fn decode_f32(self, code: u64) -> f32 {
-        f32::from_bits(self.widen(code, F32) as u32)
-    }
-
-    /// The same value in an IEEE format that holds all of this one's.
-    #[inline(always)]
-    const fn widen(self, code: u64, wide: Format) -> u64 {
-        let added = wide.fraction_bits() - self.fraction_bits();
+        let added = F64.fraction_bits() - self.fraction_bits();
         let magnitude = code & self.magnitude_mask();
-        let sign = if code & self.sign_mask() != 0 { wide.sign_mask() } else { 0 };
-        if self.is_nan(code) {
-            let payload = if self.has_infinity() { code & self.fraction_mask() } else { 0 };
-            let sign = if self.has_negative_zero() { sign } else { 0 };
-            return sign | wide.nan_code() | payload << added;
-        }
-        let rebias = (wide.bias() - self.bias()) as u64;
-        let widened = if rebias == 0 && self.has_zero() {
-            magnitude << added
+        let sign = if self.is_negative(code) { F64.sign_mask() } else { 0 };
+        let rebias = (F64.bias() - self.bias()) as u64;
+        let widened = if self.is_nan(code) {
+            F64.nan_code() | (code & self.payload_mask()) << added
         } else if magnitude > self.max_code() {
-            wide.max_code() + 1
-        } else if magnitude > self.fraction_mask() {
-            (magnitude << added) + (rebias << wide.fraction_bits())
-        } else if !self.has_zero() {
-            // The smallest power of two, which is subnormal in a format with the same bias.
-            if rebias == 0 { 1 << (added - 1) } else { rebias << wide.fraction_bits() }
-        } else if magnitude == 0 {
-            0
+            F64.max_code() + 1
+        } else if magnitude > self.fraction_mask() || rebias == 0 || !self.has_zero() {
+            (magnitude << added) + (rebias << F64.fraction_bits())
         } else {
-            // The leading bit lands in the exponent field and adds the 1 that the field lacks.
-            let gap = self.fraction_bits() - magnitude.ilog2();
-            (magnitude << (added + gap)) + ((rebias - gap as u64) << wide.fraction_bits())
+            (magnitude as i32 as f64 * self.subnormal_step()).to_bits()
         };
-        sign | widened
+        f64::from_bits(sign | widened)
     }
+
+    /// The distance between the subnormals of a format narrower than f64.
+    #[inline(always)]
+    pub(crate) const fn subnormal_step(self) -> f64 {
+        power_of_two(self.min_exponent() - self.fraction_bits() as i32)
+    }
+}
+
+/// 2^`exponent`, for f64's normal range.
+#[inline(always)]
+pub(crate) const fn power_of_two(exponent: i32) -> f64 {
+    f64::from_bits(((exponent + F64.bias()) as u64) << F64.fraction_bits())
 }
 
 // Signed comparisons, because AVX2 has no unsigned ones for 64-bit lanes.

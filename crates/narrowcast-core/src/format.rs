@@ -155,6 +155,12 @@ impl Format {
         (1 << self.fraction_bits) - 1
     }
 
+    /// The bits in which NaNs of one sign can differ.
+    #[inline]
+    pub(crate) const fn payload_mask(self) -> u64 {
+        if self.has_infinity() { self.fraction_mask() } else { 0 }
+    }
+
     /// The code of the largest finite value. The next code is infinity, or else NaN if there is one.
     #[inline]
     pub const fn max_code(self) -> u64 {

@@ -1,8 +1,8 @@
 //! Between integers and f64.
 
-use crate::codec::Rounded;
+use crate::codec::{Rounded, power_of_two};
 use crate::format::Format;
-use crate::rounding::{Bias, Rounding};
+use crate::rounding::{Bias, Mode, Rounding};
 
 const F64: Format = Format::F64;
 
@@ -76,5 +76,41 @@ impl IntegerEncoder {
         let overflowed = huge | (low_bits > limit);
         let magnitude = if overflowed & !(self.wrap & finite) { limit } else { low_bits };
         Rounded { code: if negative { magnitude.wrapping_neg() } else { magnitude }, overflowed }
+    }
+}
+
+impl Format {
+    /// The code of an integer of up to 64 bits, rounded once.
+    #[inline(always)]
+    pub(crate) const fn encode_integer(self, value: i128, mode: Mode) -> u64 {
+        let magnitude = value.unsigned_abs() as u64;
+        if magnitude <= 1 << f32::MANTISSA_DIGITS {
+            return self.narrow_f32(value as i32 as f32, mode);
+        }
+        self.narrow(integer_to_f64(value < 0, magnitude, Bias::new(Rounding::Odd), 0), mode)
+    }
+
+    /// `code` as an integer of `bits` bits, in the low bits of the result.
+    #[inline(always)]
+    pub(crate) const fn decode_integer(
+        self,
+        code: u64,
+        (bits, signed): (u32, bool),
+        mode: Mode,
+        wrap: bool,
+    ) -> u64 {
+        let encoder = IntegerEncoder::new(bits, signed, mode.rounding, wrap);
+        encoder.encode(self.decode(code), mode.noise()).code
+    }
+}
+
+/// The whole number that `value` rounds to, with the sign of `value`.
+#[inline]
+pub(crate) const fn round_to_whole(value: f64, mode: Mode) -> f64 {
+    if value.abs() < power_of_two(F64.fraction_bits() as i32) {
+        let whole = IntegerEncoder::new(64, true, mode.rounding, false).encode(value, mode.noise());
+        (whole.code as i64 as f64).copysign(value)
+    } else {
+        value
     }
 }

@@ -13,12 +13,17 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod arithmetic;
 mod codec;
+mod decimal;
 mod format;
 mod integer;
+mod math;
 mod noise;
+mod order;
 mod rounding;
 mod scalar;
+mod shortcut;
 
 pub use format::Format;
 pub use rounding::{Mode, Overflow, Rounding};
@@ -29,6 +34,7 @@ pub use scalar::{Bf16, E2M1, E2M3, E3M2, E4M3, E4M3Fnuz, E5M2, E5M2Fnuz, E8M0, F
 #[doc(hidden)]
 pub mod raw {
     pub use crate::codec::{Encoder, Rounded};
+    pub use crate::decimal::parse_decimal;
     pub use crate::integer::{IntegerEncoder, integer_to_f64};
     pub use crate::noise::Noise;
     pub use crate::rounding::Bias;
