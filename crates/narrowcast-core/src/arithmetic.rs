@@ -60,7 +60,7 @@ impl Format {
             Operator::Div => a / b,
             Operator::Rem => a % b,
         };
-        if value.is_nan() { self.nan_code() } else { self.narrow_f32(value, Mode::DEFAULT) }
+        self.nearest_to_f32(value, false, true) as u64
     }
 }
 

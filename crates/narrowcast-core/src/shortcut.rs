@@ -33,7 +33,7 @@ impl Format {
     #[inline(always)]
     pub(crate) const fn narrow_f32(self, value: f32, mode: Mode) -> u64 {
         if matches!(mode.rounding, Rounding::NearestEven) && self.has_zero() {
-            return self.nearest_to_f32(value, mode.saturate) as u64;
+            return self.nearest_to_f32(value, mode.saturate, false) as u64;
         }
         match self.narrow_normal(F32, value.to_bits() as u64, mode) {
             Some(code) => code,
@@ -63,14 +63,16 @@ impl Format {
         )
     }
 
-    /// Nearest-even in 32-bit selections alone, so that a caller's loop vectorises.
+    /// Nearest-even in 32-bit selections alone, so that a caller's loop vectorises. With
+    /// `canonical`, a NaN loses its sign and payload.
     #[inline(always)]
-    const fn nearest_to_f32(self, value: f32, saturate: bool) -> u32 {
+    pub(crate) const fn nearest_to_f32(self, value: f32, saturate: bool, canonical: bool) -> u32 {
         let bits = value.to_bits();
         let dropped = F32.fraction_bits() - self.fraction_bits();
         let bias = (1 << (dropped - 1)) - 1 + ((bits >> dropped) & 1);
+        let nan_bits = if canonical { 0 } else { bits };
         if self.is_top_of_f32() && !saturate {
-            let nan = bits | F32.nan_code() as u32;
+            let nan = nan_bits | F32.nan_code() as u32;
             return (if value.is_nan() { nan } else { bits.wrapping_add(bias) }) >> dropped;
         }
         let magnitude = value.abs().to_bits();
@@ -84,11 +86,12 @@ impl Format {
         } else {
             (if normal < limit { normal } else { limit }) as u32
         };
-        let nan = self.nan_code() as u32 | (magnitude >> dropped) & self.payload_mask() as u32;
-        let code = if value.is_nan() { nan } else { code };
-        let unsigned = (code == 0) & (!self.has_negative_zero() | !self.has_nan() & value.is_nan());
-        let sign = (bits >> (F32.bits() - self.bits())) & self.sign_mask() as u32;
-        if unsigned { 0 } else { code | sign }
+        let (to_sign, sign_mask) = (F32.bits() - self.bits(), self.sign_mask() as u32);
+        let unsigned = (code == 0) & !self.has_negative_zero();
+        let number = if unsigned { 0 } else { code | (bits >> to_sign) & sign_mask };
+        let payload = (nan_bits >> dropped) & self.payload_mask() as u32;
+        let nan_sign = if self.has_nan() { (nan_bits >> to_sign) & sign_mask } else { 0 };
+        if value.is_nan() { self.nan_code() as u32 | nan_sign | payload } else { number }
     }
 
     /// [`decode`](Self::decode) to an f32.

@@ -53,7 +53,7 @@ macro_rules! scalar {
 
             #[inline(always)]
             const fn code(self) -> u64 {
-                self.0 as u64
+                self.0 as u64 & (Self::FORMAT.sign_mask() | Self::FORMAT.magnitude_mask())
             }
 
             /// The result of arithmetic, to nearest-even.
