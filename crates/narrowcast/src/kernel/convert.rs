@@ -1,0 +1,108 @@
+//! Casts through f32 lanes, and the choice of their kernels.
+
+use fearless_simd::prelude::*;
+use narrowcast_core::Rounding;
+
+use super::Spec;
+use super::decode::{Decode, FromBf16, FromByte, FromF16, FromF32, FromF64, FromInteger};
+use super::encode::{Encode, ToBf16, ToByte, ToF16, ToF32, ToLanes, surely_finite};
+use super::integer::ToInteger;
+use super::stage::{Kernel, Stage, Widths};
+use crate::dtype::DType;
+use crate::simd::{Output, each, load};
+
+#[derive(Clone, Copy)]
+struct Convert<D, E>(D, E);
+
+impl<D: Decode, E: Encode> Kernel for Convert<D, E> {
+    const WIDTHS: Widths = Widths::new([D::BITS, 0], E::STOCHASTIC, E::BITS);
+
+    fn new(source: DType, spec: &Spec) -> Self {
+        Self(D::new(source), E::new(spec))
+    }
+
+    #[inline(always)]
+    fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], noise: &[u8], output: Output<'_>) {
+        let group = self.0.load(simd, inputs[0]);
+        self.1.store(simd, group, surely_finite::<S>(group), noise, output);
+    }
+}
+
+/// A float in a byte to bf16, which needs no rounding.
+#[derive(Clone, Copy)]
+struct ByteToBf16(FromByte);
+
+impl Kernel for ByteToBf16 {
+    const WIDTHS: Widths = Widths::new([8, 0], false, 16);
+
+    fn new(source: DType, _: &Spec) -> Self {
+        Self(FromByte::new(source))
+    }
+
+    #[inline(always)]
+    fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], mut output: Output<'_>) {
+        let codes = self.0.to_bf16(simd, load(simd, inputs[0], 0));
+        each!(half in 2 => output.store(simd, half, codes[half]));
+    }
+}
+
+fn stage<D: Decode, E: Encode>(source: DType) -> Stage {
+    Stage::new::<Convert<D, E>>(source)
+}
+
+/// From a type that f32 holds, or from f64 by rounding to odd.
+pub(super) fn decode(source: DType) -> Stage {
+    match source {
+        DType::F64 => stage::<FromF64, ToLanes>(source),
+        DType::Bf16 => stage::<FromBf16, ToLanes>(source),
+        DType::F16 => stage::<FromF16, ToLanes>(source),
+        DType::U8 => stage::<FromInteger<u8>, ToLanes>(source),
+        DType::I8 => stage::<FromInteger<i8>, ToLanes>(source),
+        DType::U16 => stage::<FromInteger<u16>, ToLanes>(source),
+        DType::I16 => stage::<FromInteger<i16>, ToLanes>(source),
+        _ => stage::<FromByte, ToLanes>(source),
+    }
+}
+
+/// From f32 to a type that f32 holds, other than e8m0.
+pub(super) fn encode(spec: &Spec) -> Stage {
+    let nearest = spec.rounding == Rounding::NearestEven;
+    let stage = match (spec.target, spec.is_stochastic()) {
+        (DType::F32, _) => stage::<FromF32, ToF32>,
+        (DType::Bf16, false) => stage::<FromF32, ToBf16<false>>,
+        (DType::Bf16, true) => stage::<FromF32, ToBf16<true>>,
+        (DType::F16, _) if nearest => stage::<FromF32, ToF16<true, false>>,
+        (DType::F16, false) => stage::<FromF32, ToF16<false, false>>,
+        (DType::F16, true) => stage::<FromF32, ToF16<false, true>>,
+        (DType::U8 | DType::I8, false) => stage::<FromF32, ToInteger<8, false>>,
+        (DType::U8 | DType::I8, true) => stage::<FromF32, ToInteger<8, true>>,
+        (DType::U16 | DType::I16, false) => stage::<FromF32, ToInteger<16, false>>,
+        (DType::U16 | DType::I16, true) => stage::<FromF32, ToInteger<16, true>>,
+        _ if nearest => stage::<FromF32, ToByte<true, false>>,
+        (_, false) => stage::<FromF32, ToByte<false, false>>,
+        (_, true) => stage::<FromF32, ToByte<false, true>>,
+    };
+    stage(DType::F32)
+}
+
+/// Decoding and encoding in one kernel, for the pairs that the benchmark shows to gain from it.
+pub(super) fn fused(source: DType, spec: &Spec) -> Option<Stage> {
+    let is_byte = |dtype: DType| dtype.is_float() && dtype.bits() <= 8;
+    let nearest = spec.rounding == Rounding::NearestEven;
+    let stage = match (source, spec.target) {
+        (DType::Bf16, DType::F32) => stage::<FromBf16, ToF32>,
+        (DType::F16, DType::F32) => stage::<FromF16, ToF32>,
+        (_, DType::F32 | DType::Bf16) if is_byte(source) && spec.keeps_infinity(source) => {
+            if spec.target == DType::F32 { decode } else { Stage::new::<ByteToBf16> }
+        }
+        _ if spec.is_stochastic() => return None,
+        (DType::F16, DType::Bf16) => stage::<FromF16, ToBf16<false>>,
+        (DType::F64, DType::Bf16) => stage::<FromF64, ToBf16<false>>,
+        (DType::Bf16, DType::F16) if nearest => stage::<FromBf16, ToF16<true, false>>,
+        (DType::Bf16, target) if nearest && is_byte(target) && target != DType::E8M0 => {
+            stage::<FromBf16, ToByte<true, false>>
+        }
+        _ => return None,
+    };
+    Some(stage(source))
+}

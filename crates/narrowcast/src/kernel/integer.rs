@@ -1,0 +1,93 @@
+//! From f32 lanes to integers of 8 and 16 bits.
+
+use fearless_simd::prelude::*;
+use narrowcast_core::raw::Bias;
+use narrowcast_core::{Overflow, Rounding};
+
+use super::Spec;
+use super::encode::{Encode, pair};
+use super::round::{Rounder, lower, signs};
+use crate::simd::{Group, Output, each};
+
+/// Adding this to a value below 2^22 leaves the nearest-even integer in the sum's low bits.
+pub(super) const ROUNDS_TO_INTEGER: f32 = 1.5 * (1 << 23) as f32;
+
+const SPAN: f32 = 65536.0;
+
+#[derive(Clone, Copy)]
+pub(super) struct ToInteger<const BITS: usize, const STOCHASTIC: bool> {
+    rounder: Rounder<STOCHASTIC>,
+    min: f32,
+    max: f32,
+    wrap: bool,
+    nearest: bool,
+}
+
+impl<const BITS: usize, const STOCHASTIC: bool> ToInteger<BITS, STOCHASTIC> {
+    /// Brings values within 16 bits. The limits are integers, so this commutes with rounding.
+    #[inline(always)]
+    fn reduce<S: Simd>(&self, simd: S, mut values: S::f32s, finite: bool) -> S::f32s {
+        if !finite {
+            values = values.is_nan().select(S::f32s::splat(simd, 0.0), values);
+        }
+        let clamped = values.max(self.min).min(self.max);
+        if !self.wrap {
+            return clamped;
+        }
+        let wrapped = values - (values * (1.0 / SPAN)).trunc() * SPAN;
+        values.is_infinite().select(clamped, wrapped)
+    }
+
+    /// Stores the low bits of 16-bit lanes.
+    #[inline(always)]
+    pub fn store_words<S: Simd>(simd: S, words: [S::i16s; 2], mut out: Output<'_>) {
+        if BITS == 8 {
+            out.store(simd, 0, words[0].cast_unsigned().narrow(words[1].cast_unsigned()));
+        } else {
+            each!(half in 2 => out.store(simd, half, words[half]));
+        }
+    }
+}
+
+impl<const BITS: usize, const STOCHASTIC: bool> Encode for ToInteger<BITS, STOCHASTIC> {
+    const BITS: usize = BITS;
+    const STOCHASTIC: bool = STOCHASTIC;
+
+    fn new(spec: &Spec) -> Self {
+        Self {
+            rounder: Rounder::new(Bias::new(spec.rounding)),
+            min: spec.range.0,
+            max: spec.range.1,
+            wrap: spec.overflow == Overflow::Wrap,
+            nearest: spec.rounding == Rounding::NearestEven,
+        }
+    }
+
+    #[inline(always)]
+    fn store<S: Simd>(
+        &self,
+        simd: S,
+        group: Group<S>,
+        finite: bool,
+        noise: &[u8],
+        out: Output<'_>,
+    ) {
+        let group = each!(i in 4 => self.reduce(simd, group[i], finite));
+        let words = if !STOCHASTIC && self.nearest {
+            each!(half in 2 => lower::<S>(each!(i in 2 => (group[2 * half + i] + ROUNDS_TO_INTEGER).bitcast())))
+        } else {
+            each!(half in 2 => {
+                let pair = pair::<S>(group, half);
+                let whole = each!(i in 2 => pair[i].abs().to_int::<S::i32s>());
+                let fraction = each!(i in 2 => {
+                    let fraction = pair[i].abs() - whole[i].to_float::<S::f32s>();
+                    Rounder::<STOCHASTIC>::truncate::<S>(fraction * SPAN)
+                });
+                let (signs, noise) = (signs::<S>(pair), Rounder::<STOCHASTIC>::noise::<S>(noise, half));
+                let magnitude = self.rounder.round(simd, lower::<S>(whole), lower::<S>(fraction), signs, noise);
+                (magnitude ^ (signs >> 15)) - (signs >> 15)
+            })
+        };
+        Self::store_words(simd, words, out);
+    }
+}

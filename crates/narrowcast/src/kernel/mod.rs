@@ -1,0 +1,24 @@
+//! Kernels over contiguous blocks: generic over the instruction set, and safe.
+//!
+//! Types of at most 16 bits, and f32, pass through f32 lanes in hand-vectorised kernels. The wider
+//! ones pass through f64 in loops over the scalar code of `narrowcast-core`.
+
+mod arithmetic;
+mod convert;
+mod decode;
+mod encode;
+mod exact;
+mod integer;
+mod lookup;
+pub(crate) mod loss;
+mod nibbles;
+pub(crate) mod noise;
+mod pipeline;
+mod round;
+mod stage;
+mod wide;
+
+pub(crate) use arithmetic::Operation;
+pub(crate) use lookup::{TABLE_LEN, Table};
+pub(crate) use pipeline::{Pipeline, Spec};
+pub(crate) use stage::Io;

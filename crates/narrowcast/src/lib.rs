@@ -1,0 +1,64 @@
+//! bf16, f16, FP8 and FP4: scalar types, casts, strided views, arithmetic and quantization.
+//!
+//! Every conversion is rounded once and correctly, every instruction set gives the same bits, and
+//! bulk work runs at about the speed of a copy.
+//!
+//! ```
+//! use narrowcast::{Bf16, Cast, Multiply, Rounding, ViewMut};
+//!
+//! let weights = vec![0.1f32; 6];
+//! let mut halves = vec![Bf16::from_bits(0); 6];
+//! narrowcast::cast(&weights, &mut halves)?;
+//!
+//! let stochastic = Cast::new().rounding(Rounding::Stochastic { seed: 7 });
+//! let loss = stochastic.measure(&weights, &mut halves)?;
+//! assert!(loss.max_abs_error() < 0.0005);
+//!
+//! let mut image = ViewMut::new(&mut halves, [2, 3])?;
+//! Multiply::new().scale(1.0 / 255.0).run(&[255u8, 51, 0], &2u8, &mut image)?;
+//! assert_eq!(image.get([1, 0])?, 2.0);
+//! # Ok::<(), narrowcast::Error>(())
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | hold one number | [`Bf16`], [`F16`], [`E4M3`] and the other scalar types |
+//! | convert arrays | [`cast`], [`Cast`], [`Loss`] |
+//! | address strided memory | [`View`], [`ViewMut`], [`Layout`], [`Tensor`] |
+//! | compute | [`Multiply`], [`Arithmetic`], [`Math`] |
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `threads` (default) | a thread pool for large inputs |
+//! | `half` | `half::f16` and `half::bf16` as elements of every bulk function, and `From` both ways |
+//! | `ndarray` | its arrays as inputs and outputs |
+//! | `num-traits`, `serde`, `bytemuck` | their traits for the scalar types |
+
+#[cfg(target_endian = "big")]
+compile_error!("narrowcast's kernels assume a little-endian processor");
+
+mod dtype;
+mod element;
+mod error;
+mod exec;
+mod kernel;
+mod ops;
+mod simd;
+mod view;
+
+pub use narrowcast_core::*;
+
+pub use crate::dtype::DType;
+pub use crate::element::Element;
+pub use crate::error::{Error, ErrorKind, Result};
+pub use crate::exec::available_threads;
+#[doc(hidden)]
+pub use crate::ops::backend;
+pub use crate::ops::{
+    Arithmetic, Cast, Function, Loss, Math, Multiply, Operator, abs, add, cast, divide, exp, exp2,
+    isnan, log, log2, multiply, sqrt, subtract, tanh,
+};
+pub use crate::simd::Isa;
+pub use crate::view::{
+    AsView, AsViewMut, Iter, Layout, MAX_RANK, Slab, Tensor, View, ViewMut, broadcast_shape,
+};

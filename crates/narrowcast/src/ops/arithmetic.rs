@@ -1,0 +1,195 @@
+//! Element-wise arithmetic with broadcasting.
+
+use super::Options;
+use super::options::option_methods;
+use crate::dtype::DType;
+use crate::error::{Result, ensure};
+use crate::exec;
+use crate::kernel::{Operation, Pipeline, Spec};
+use crate::view::{AsView, AsViewMut, Layout, Plan, Tensor, View, ViewMut, broadcast};
+
+/// `convert(a * b * scale)`, element by element.
+///
+/// The exact value is rounded once, with one exception: where an operand is a float and the scale
+/// is not 1, `(a * b) * scale` is computed in f32, as GPUs do, and then converted.
+///
+/// ```
+/// use narrowcast::Multiply;
+///
+/// let mut pixels = [200u8, 100, 50];
+/// Multiply::new().scale(1.0 / 255.0).run_in_place(&mut pixels, &128u8)?;
+/// assert_eq!(pixels, [100, 50, 25]);
+/// # Ok::<(), narrowcast::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Multiply {
+    pub(super) options: Options,
+    pub(super) scale: f32,
+}
+
+impl Multiply {
+    /// A multiplication with the default options.
+    pub fn new() -> Self {
+        Self { options: Options::default(), scale: 1.0 }
+    }
+
+    /// Sets the scale, which must be finite. The default is 1.
+    #[must_use]
+    pub fn scale(self, scale: f32) -> Self {
+        Self { scale, ..self }
+    }
+
+    fn formula(&self) -> (Operation, f32) {
+        (Operation::Multiply, self.scale)
+    }
+}
+
+impl Default for Multiply {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// What an [`Arithmetic`] computes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Operator {
+    /// `a + b`.
+    Add,
+    /// `a - b`.
+    Subtract,
+    /// `a / b`. Division by zero gives infinity or NaN, which then converts like any other.
+    Divide,
+}
+
+/// [`add`], [`subtract`] or [`divide`] with options. The exact result is rounded once.
+///
+/// ```
+/// use narrowcast::{Arithmetic, Bf16, Operator, Rounding};
+///
+/// let mut below = Bf16::from_bits(0);
+/// let subtract = Arithmetic::new(Operator::Subtract).rounding(Rounding::TowardZero);
+/// subtract.run(&1.0f32, &1e-30f32, &mut below)?;
+/// assert_eq!(below.to_f32(), 0.99609375);
+/// # Ok::<(), narrowcast::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Arithmetic {
+    options: Options,
+    operator: Operator,
+}
+
+impl Arithmetic {
+    /// `operator` with the default options.
+    pub fn new(operator: Operator) -> Self {
+        Self { options: Options::default(), operator }
+    }
+
+    fn formula(&self) -> (Operation, f32) {
+        let operation = match self.operator {
+            Operator::Add => Operation::Add,
+            Operator::Subtract => Operation::Subtract,
+            Operator::Divide => Operation::Divide,
+        };
+        (operation, 1.0)
+    }
+}
+
+pub(super) fn plan(
+    options: &Options,
+    scale: f32,
+    [a, b]: [&Layout; 2],
+    output: &Layout,
+) -> Result<Plan> {
+    ensure!(scale.is_finite(), Option, "the scale must be a finite f32, not {scale}");
+    [a, b, output].iter().try_for_each(|layout| layout.dtype().check_operand())?;
+    broadcast(a.shape(), b.shape())?;
+    options.plan(&[a, b], output)
+}
+
+fn run(
+    options: &Options,
+    (operation, scale): (Operation, f32),
+    [a, b]: [&View<'_>; 2],
+    output: &mut ViewMut<'_>,
+) -> Result<()> {
+    let plan = plan(options, scale, [a.layout(), b.layout()], output.layout())?;
+    let spec = Spec { operation, scale, ..options.spec(output.dtype()) };
+    exec::run(
+        &Pipeline::arithmetic([a.dtype(), b.dtype()], spec),
+        plan,
+        &[a, b],
+        output,
+        options.threads,
+    );
+    Ok(())
+}
+
+macro_rules! methods {
+    ($($builder:ident),*) => {$(
+        impl $builder {
+            option_methods!(rounding, overflow, execution);
+
+            /// Computes into `target`, to whose shape `a` and `b` broadcast. Each of the three is
+            /// an 8- or 16-bit integer or a float of at most 32 bits.
+            pub fn run(
+                &self,
+                a: &(impl AsView + ?Sized),
+                b: &(impl AsView + ?Sized),
+                target: &mut (impl AsViewMut + ?Sized),
+            ) -> Result<()> {
+                run(&self.options, self.formula(), [&a.as_view(), &b.as_view()], &mut target.as_view_mut())
+            }
+
+            /// Computes into `a`.
+            pub fn run_in_place(
+                &self,
+                a: &mut (impl AsViewMut + ?Sized),
+                b: &(impl AsView + ?Sized),
+            ) -> Result<()> {
+                a.as_view_mut().in_place(|a, target| self.run(a, b, target))
+            }
+
+            /// Computes into a new tensor. [`DType::promote`] gives the usual type.
+            pub fn to_tensor(
+                &self,
+                a: &(impl AsView + ?Sized),
+                b: &(impl AsView + ?Sized),
+                dtype: DType,
+            ) -> Result<Tensor> {
+                let (a, b) = (a.as_view(), b.as_view());
+                let mut tensor = Tensor::zeros(dtype, broadcast(a.shape(), b.shape())?)?;
+                self.run(&a, &b, &mut tensor)?;
+                Ok(tensor)
+            }
+        }
+    )*};
+}
+methods!(Multiply, Arithmetic);
+
+macro_rules! short_forms {
+    ($($name:ident: $sign:literal, $example:literal, $builder:expr;)*) => {$(
+        #[doc = concat!("`a ", $sign, " b` into `target`, broadcasting, and rounding once to nearest-even.")]
+        ///
+        /// ```
+        /// let mut results = [0i16; 2];
+        #[doc = concat!("narrowcast::", stringify!($name), "(&[7u8, 255], &2.0f32, &mut results)?;")]
+        #[doc = concat!("assert_eq!(results, ", $example, ");")]
+        /// # Ok::<(), narrowcast::Error>(())
+        /// ```
+        pub fn $name(
+            a: &(impl AsView + ?Sized),
+            b: &(impl AsView + ?Sized),
+            target: &mut (impl AsViewMut + ?Sized),
+        ) -> Result<()> {
+            $builder.run(a, b, target)
+        }
+    )*};
+}
+
+short_forms! {
+    add: "+", "[9, 257]", Arithmetic::new(Operator::Add);
+    subtract: "-", "[5, 253]", Arithmetic::new(Operator::Subtract);
+    multiply: "*", "[14, 510]", Multiply::new();
+    divide: "/", "[4, 128]", Arithmetic::new(Operator::Divide);
+}

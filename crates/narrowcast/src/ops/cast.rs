@@ -1,0 +1,98 @@
+//! Casts between any two types.
+
+use super::measure::measure_cast;
+use super::options::option_methods;
+use super::{Loss, Options};
+use crate::dtype::DType;
+use crate::element::Element;
+use crate::error::Result;
+use crate::exec;
+use crate::kernel::Pipeline;
+use crate::view::{AsView, AsViewMut, Tensor, View, ViewMut, zeroed};
+
+/// Casts `source` into `target`, which has the same shape, rounding once to nearest-even.
+///
+/// ```
+/// use narrowcast::F16;
+///
+/// let mut halves = [F16::from_bits(0); 2];
+/// narrowcast::cast(&[0.1f32, 1e9], &mut halves)?;
+/// assert_eq!(halves.map(F16::to_f32), [0.099975586, f32::INFINITY]);
+/// # Ok::<(), narrowcast::Error>(())
+/// ```
+pub fn cast(source: &(impl AsView + ?Sized), target: &mut (impl AsViewMut + ?Sized)) -> Result<()> {
+    Cast::new().run(source, target)
+}
+
+/// A [`cast`] with options.
+///
+/// ```
+/// use narrowcast::{Cast, E4M3, Overflow, Rounding};
+///
+/// let mut codes = [E4M3::from_bits(0); 3];
+/// let cast = Cast::new().rounding(Rounding::TowardZero).overflow(Overflow::Saturate);
+/// let loss = cast.measure(&[1.99f32, 1e-9, 1e9], &mut codes)?;
+/// assert_eq!(codes.map(E4M3::to_f32), [1.875, 0.0, 448.0]);
+/// assert_eq!((loss.underflowed(), loss.overflowed()), (1, 1));
+/// # Ok::<(), narrowcast::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Cast {
+    pub(super) options: Options,
+}
+
+impl Cast {
+    /// A cast with the default options.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    option_methods!(rounding, overflow, execution);
+
+    /// Casts `source` into `target`, which has the same shape.
+    pub fn run(
+        &self,
+        source: &(impl AsView + ?Sized),
+        target: &mut (impl AsViewMut + ?Sized),
+    ) -> Result<()> {
+        self.run_views(&source.as_view(), &mut target.as_view_mut())
+    }
+
+    fn run_views(&self, source: &View<'_>, target: &mut ViewMut<'_>) -> Result<()> {
+        let plan = self.options.plan_unary(source.layout(), target.layout())?;
+        let pipeline = Pipeline::cast(source.dtype(), self.options.spec(target.dtype()));
+        exec::run(&pipeline, plan, &[source], target, self.options.threads);
+        Ok(())
+    }
+
+    /// As [`run`](Self::run), and reports what was lost, in the same pass.
+    pub fn measure(
+        &self,
+        source: &(impl AsView + ?Sized),
+        target: &mut (impl AsViewMut + ?Sized),
+    ) -> Result<Loss> {
+        let mut target = target.as_view_mut();
+        measure_cast(&self.options, &source.as_view(), target.dtype(), Some(&mut target))
+    }
+
+    /// Reports what a cast to `dtype` would lose, without keeping the result.
+    pub fn loss(&self, source: &(impl AsView + ?Sized), dtype: DType) -> Result<Loss> {
+        measure_cast(&self.options, &source.as_view(), dtype, None)
+    }
+
+    /// Casts `source` into a new tensor.
+    pub fn to_tensor(&self, source: &(impl AsView + ?Sized), dtype: DType) -> Result<Tensor> {
+        let source = source.as_view();
+        let mut tensor = Tensor::zeros(dtype, source.shape())?;
+        self.run(&source, &mut tensor)?;
+        Ok(tensor)
+    }
+
+    /// Casts `source` into a new vector, in row-major order.
+    pub fn to_vec<T: Element>(&self, source: &(impl AsView + ?Sized)) -> Result<Vec<T>> {
+        let source = source.as_view();
+        let mut values = zeroed(source.len())?;
+        self.run(&source, &mut ViewMut::new(&mut values, source.shape())?)?;
+        Ok(values)
+    }
+}

@@ -1,0 +1,208 @@
+//! The loops that make a loss report. They run in row-major order, in blocks and tasks of fixed
+//! lengths, which is what fixes the order of the sums.
+
+use narrowcast_core::raw::IntegerEncoder;
+
+use super::options::same_shape;
+use super::{Loss, Options};
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::exec::{fill_noise, in_order, with_buffers, workers};
+use crate::kernel::loss::{LANES, sums};
+use crate::kernel::{Io, Pipeline, Spec};
+use crate::simd::{DefaultEnvironment, Isa, Output};
+use crate::view::{Sink, Source, Target, View, ViewMut};
+
+const BLOCK: usize = 512;
+const TASK: usize = 1 << 17;
+
+/// Casts `source` to `dtype`, into `output` if there is one, and reports the loss.
+pub(super) fn measure_cast(
+    options: &Options,
+    source: &View<'_>,
+    dtype: DType,
+    output: Option<&mut ViewMut<'_>>,
+) -> Result<Loss> {
+    Options::check_overflow(options.overflow, dtype)?;
+    let dtype = if dtype.is_packed() && output.is_none() { DType::E2M1 } else { dtype };
+    output.iter().try_for_each(|output| same_shape(source.shape(), output.shape()))?;
+    let indices = options.indices(source.shape())?.map(|indices| indices.walk(source.shape()));
+    let (len, isa) = (source.len(), options.isa);
+    if len == 0 {
+        return Ok(Loss::default());
+    }
+    let pipeline = Pipeline::cast(source.dtype(), options.spec(dtype));
+    let meter = Meter::new(isa, [source.dtype(), dtype], Some(&pipeline.spec));
+    let mut source = Source::row_major(source);
+    let mut target = output.map(Target::row_major);
+    target.iter_mut().for_each(|target| source.detach_from(target));
+    let mut sink = target.as_mut().map(Target::sink);
+    let tasks = tasks(len)
+        .map(|(start, len)| (start, len, sink.as_mut().map(|sink| sink.split_off_front(len))));
+    let work = |(start, len, mut sink): (usize, usize, Option<Sink<'_>>)| {
+        let environment = DefaultEnvironment::enter();
+        let widths = [8, 2, 8, 8, pipeline.scratch_width(), Meter::WIDTH];
+        sum_blocks(
+            start,
+            len,
+            widths,
+            |position, count, [input, noise, result, output, scratch, space]| {
+                let input = source.read(isa, position, count, input);
+                let noise = fill_noise(&pipeline.spec, indices.as_ref(), position, count, noise);
+                let result = &mut result[..dtype.bytes(count)];
+                let io = Io {
+                    count,
+                    inputs: [input, &[]],
+                    noise,
+                    output: Output::cached(result),
+                    prefetch: true,
+                };
+                pipeline.run(io, scratch);
+                if let Some(sink) = &mut sink {
+                    sink.write(isa, &environment, count, output, |output| {
+                        output.bytes.copy_from_slice(result)
+                    });
+                }
+                meter.block(count, [input, result], noise, space)
+            },
+        )
+    };
+    let mut total = Loss::default();
+    in_order(workers(options.threads, len), tasks, work, |loss| total = total.merge(loss));
+    Ok(total)
+}
+
+pub(super) fn measure_pair(original: &View<'_>, converted: &View<'_>) -> Result<Loss> {
+    same_shape(original.shape(), converted.shape())?;
+    let (len, isa) = (original.len(), Isa::detect());
+    let meter = Meter::new(isa, [original.dtype(), converted.dtype()], None);
+    let sources = [Source::row_major(original), Source::row_major(converted)];
+    let work = |(start, len)| {
+        let _environment = DefaultEnvironment::enter();
+        sum_blocks(start, len, [8, 8, Meter::WIDTH], |position, count, [a, b, space]| {
+            let pair = [
+                sources[0].read(isa, position, count, a),
+                sources[1].read(isa, position, count, b),
+            ];
+            meter.block(count, pair, &[], space)
+        })
+    };
+    let mut total = Loss::default();
+    in_order(workers(0, len), tasks(len), work, |loss| total = total.merge(loss));
+    Ok(total)
+}
+
+fn tasks(len: usize) -> impl Iterator<Item = (usize, usize)> {
+    (0..len).step_by(TASK).map(move |start| (start, TASK.min(len - start)))
+}
+
+/// Adds up `measure` over the blocks of a task, with buffers of `widths` bytes for each element.
+fn sum_blocks<const N: usize>(
+    start: usize,
+    len: usize,
+    widths: [usize; N],
+    mut measure: impl FnMut(usize, usize, [&mut [u8]; N]) -> Loss,
+) -> Loss {
+    let block = BLOCK.min(len.next_multiple_of(LANES));
+    with_buffers(widths.map(|width| width * block), |mut buffers| {
+        (0..len).step_by(BLOCK).fold(Loss::default(), |total, done| {
+            let buffers = buffers.each_mut().map(|buffer| &mut **buffer);
+            total.merge(measure(start + done, BLOCK.min(len - done), buffers))
+        })
+    })
+}
+
+/// Compares blocks of inputs and results.
+struct Meter<'a> {
+    isa: Isa,
+    dtypes: [DType; 2],
+    to_f64: [Pipeline; 2],
+    /// The cast that made the results, if it is known.
+    cast: Option<&'a Spec>,
+    /// Inputs within this cannot have overflowed.
+    range: (f64, f64),
+}
+
+impl<'a> Meter<'a> {
+    /// Three f64 and what decoding needs, for each element.
+    const WIDTH: usize = 3 * 8 + 2 * 4;
+
+    fn new(isa: Isa, dtypes: [DType; 2], cast: Option<&'a Spec>) -> Self {
+        let to_f64 = dtypes.map(|dtype| Pipeline::cast(dtype, Spec::exact(isa, DType::F64)));
+        let range = cast.map_or(DType::F64, |spec| spec.target).range();
+        Self { isa, dtypes, to_f64, cast, range }
+    }
+
+    fn block(&self, count: usize, pair: [&[u8]; 2], noise: &[u8], space: &mut [u8]) -> Loss {
+        let padded = 8 * count.next_multiple_of(LANES);
+        let (inputs, space) = space.split_at_mut(padded);
+        let (results, space) = space.split_at_mut(padded);
+        let (residues, scratch) = space.split_at_mut(padded);
+        let mut residue_len = 0;
+        for (side, values) in [&mut *inputs, &mut *results].into_iter().enumerate() {
+            self.to_f64[side].run_cached(count, pair[side], &[], values, scratch);
+            values[8 * count..].fill(0);
+            if matches!(self.dtypes[side], DType::U64 | DType::I64) {
+                residues[residue_len..].fill(0);
+                residue_len = padded;
+                self.add_residues(side, &pair[side][..8 * count], values, residues);
+            }
+        }
+        let sums = sums(self.isa, [inputs, results, &residues[..residue_len]], self.range);
+        let mut loss = Loss {
+            count: count as u64,
+            underflowed: sums.zeroed,
+            max_abs_error: sums.max_error,
+            max_abs_input: sums.max_input,
+            signal: sums.signal,
+            noise: sums.noise,
+            ..Loss::default()
+        };
+        if sums.irregular {
+            for (index, (input, result)) in
+                doubles(inputs).zip(doubles(results)).take(count).enumerate()
+            {
+                let noise =
+                    noise.as_chunks().0.get(index).map_or(0, |&bits| u16::from_le_bytes(bits));
+                let overflowed = input.is_finite() && self.overflows(input, result, noise);
+                loss.nan += u64::from(input.is_nan());
+                loss.infinite += u64::from(input.is_infinite());
+                loss.overflowed += u64::from(overflowed);
+                loss.underflowed -= u64::from(overflowed && result == 0.0);
+            }
+        }
+        loss
+    }
+
+    /// Adds what the 64-bit integers of the inputs (`side` 0) or results lost on their way to f64.
+    fn add_residues(&self, side: usize, integers: &[u8], values: &[u8], residues: &mut [u8]) {
+        let elements = integers.as_chunks().0.iter().zip(doubles(values));
+        for ((&bytes, value), residue) in elements.zip(residues.as_chunks_mut().0) {
+            let exact = match self.dtypes[side] {
+                DType::I64 => i128::from(i64::from_ne_bytes(bytes)),
+                _ => i128::from(u64::from_ne_bytes(bytes)),
+            };
+            let lost = (exact - value as i128) as i32;
+            *residue =
+                (f64::from_ne_bytes(*residue) + f64::from([lost, -lost][side])).to_ne_bytes();
+        }
+    }
+
+    #[inline]
+    fn overflows(&self, input: f64, result: f64, noise: u16) -> bool {
+        match self.cast {
+            None => !result.is_finite(),
+            Some(_) if (self.range.0..=self.range.1).contains(&input) => false,
+            Some(spec) if spec.target.is_float() => spec.encoder.encode(input, noise).overflowed,
+            Some(&Spec { target, rounding, .. }) => {
+                let encoder =
+                    IntegerEncoder::new(target.bits(), target.is_signed(), rounding, false);
+                encoder.encode(input, noise).overflowed
+            }
+        }
+    }
+}
+
+fn doubles(bytes: &[u8]) -> impl Iterator<Item = f64> {
+    bytes.as_chunks().0.iter().map(|&bytes| f64::from_ne_bytes(bytes))
+}

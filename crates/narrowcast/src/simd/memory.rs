@@ -1,0 +1,116 @@
+//! Loads, stores and prefetches.
+#![allow(unsafe_code)]
+
+use fearless_simd::prelude::*;
+
+/// The bytes of a cache line.
+pub(crate) const LINE: usize = 64;
+
+/// Vector number `index` of `bytes`, at any alignment.
+#[inline(always)]
+pub(crate) fn load<S: Simd, V: Bytes<Bytes = S::u8s>>(simd: S, bytes: &[u8], index: usize) -> V {
+    V::from_bytes(S::u8s::from_slice(simd, &bytes[index * S::u8s::LEN..][..S::u8s::LEN]))
+}
+
+/// Asks for the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub(crate) fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and x86-64 always has SSE.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+/// Asks for as many lines as `bytes` has, far enough ahead to hide the latency of memory.
+#[inline(always)]
+pub(crate) fn prefetch_ahead(bytes: &[u8]) {
+    const DISTANCE: usize = 1024;
+    for line in 0..bytes.len().div_ceil(LINE) {
+        prefetch(bytes.as_ptr().wrapping_add(DISTANCE + line * LINE));
+    }
+}
+
+/// Orders this thread's streaming stores before whatever it does next.
+pub(super) fn fence() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: x86-64 always has SSE.
+    unsafe {
+        std::arch::x86_64::_mm_sfence();
+    }
+}
+
+/// Where a kernel writes.
+pub(crate) struct Output<'a> {
+    pub bytes: &'a mut [u8],
+    /// Whether aligned stores bypass the cache, which saves reading each line before it is
+    /// overwritten. Nothing may touch those bytes until the thread's `DefaultEnvironment` ends.
+    stream: bool,
+}
+
+impl<'a> Output<'a> {
+    #[inline(always)]
+    pub fn cached(bytes: &'a mut [u8]) -> Self {
+        Self { bytes, stream: false }
+    }
+
+    /// # Safety
+    ///
+    /// If `stream` is set, the bytes are not touched again while this thread's
+    /// `DefaultEnvironment` lives.
+    #[inline(always)]
+    pub unsafe fn new(bytes: &'a mut [u8], stream: bool) -> Self {
+        Self { bytes, stream: stream && cfg!(target_arch = "x86_64") }
+    }
+
+    #[inline(always)]
+    pub fn streams(&self) -> bool {
+        self.stream
+    }
+
+    #[inline(always)]
+    pub fn part(&mut self, start: usize, len: usize) -> Output<'_> {
+        Output { bytes: &mut self.bytes[start..][..len], stream: self.stream }
+    }
+
+    /// Writes vector number `index`.
+    #[inline(always)]
+    pub fn store<S: Simd>(&mut self, simd: S, index: usize, value: impl Bytes<Bytes = S::u8s>) {
+        let value = value.to_bytes();
+        let target = &mut self.bytes[index * S::u8s::LEN..][..S::u8s::LEN];
+        #[cfg(target_arch = "x86_64")]
+        if self.stream && target.as_ptr().addr().is_multiple_of(S::u8s::LEN) {
+            use bytemuck::pod_read_unaligned as read;
+            use fearless_simd::Level;
+            use std::arch::x86_64::{_mm_stream_si128, _mm256_stream_si256, _mm512_stream_si512};
+            let (target, value) = (target.as_mut_ptr(), value.as_slice());
+            // SAFETY: the target is one aligned vector, and the level proves the instructions.
+            return unsafe {
+                match simd.level() {
+                    Level::Avx512(_) if value.len() == 64 => {
+                        _mm512_stream_si512(target.cast(), read(value))
+                    }
+                    Level::Avx2(_) if value.len() == 32 => {
+                        _mm256_stream_si256(target.cast(), read(value))
+                    }
+                    _ => _mm_stream_si128(target.cast(), read(value)),
+                }
+            };
+        }
+        let _ = simd;
+        value.store_slice(target);
+    }
+}
+
+/// The entries of `table` for one vector of 16-bit `codes`.
+#[inline(always)]
+pub(crate) fn look_up<S: Simd>(simd: S, table: &[u16; (1 << 16) + 1], codes: &[u8]) -> S::u16s {
+    let mut entries = S::u16s::splat(simd, 0);
+    for (entry, &code) in entries.as_mut_slice().iter_mut().zip(codes.as_chunks().0) {
+        *entry = table[usize::from(u16::from_ne_bytes(code))];
+    }
+    entries
+}

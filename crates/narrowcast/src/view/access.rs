@@ -1,0 +1,361 @@
+//! Reading and writing a view: single elements, runs and iteration.
+#![allow(unsafe_code)]
+
+use narrowcast_core::raw::{Bias, IntegerEncoder, Noise, integer_to_f64};
+use narrowcast_core::{Bf16, F16, Format, Mode, Overflow, Rounding};
+
+use super::{AsView, Source, Target, Tensor, View, ViewMut, Walk};
+use crate::dtype::DType;
+use crate::element::Element;
+use crate::error::{Result, ensure};
+use crate::exec;
+use crate::kernel::{Pipeline, Spec};
+use crate::ops::Options;
+use crate::simd::Isa;
+
+impl View<'_> {
+    /// The element at `index`, as the nearest f32. Trailing indices that are left out count as 0.
+    #[inline(always)]
+    pub fn get(&self, index: impl AsRef<[usize]>) -> Result<f32> {
+        let offset = self.layout.locate(index.as_ref())?;
+        let address = self.base.wrapping_add(offset);
+        // SAFETY: `locate` gave the offset of an element, and each read has that element's size.
+        Ok(unsafe {
+            match self.dtype() {
+                DType::Bf16 if !self.swapped => address.cast::<Bf16>().read_unaligned().to_f32(),
+                DType::F16 if !self.swapped => address.cast::<F16>().read_unaligned().to_f32(),
+                _ => {
+                    let value = decode(self.dtype(), self.code(offset), Rounding::Odd);
+                    f32::from_bits(Format::F32.encode(value, Mode::DEFAULT) as u32)
+                }
+            }
+        })
+    }
+
+    /// The element at `index`, as the nearest f64.
+    #[inline]
+    pub fn get_f64(&self, index: impl AsRef<[usize]>) -> Result<f64> {
+        Ok(decode(self.dtype(), self.code_at(index.as_ref())?, Rounding::NearestEven))
+    }
+
+    pub(super) fn code_at(&self, index: &[usize]) -> Result<u64> {
+        let offset = self.layout.locate(index)?;
+        // SAFETY: `locate` gave the offset of an element.
+        Ok(unsafe { self.code(offset) })
+    }
+
+    /// The bits of the element at `offset`, which must be one of the layout's.
+    #[inline(always)]
+    unsafe fn code(&self, offset: usize) -> u64 {
+        // SAFETY: passed on from the caller.
+        unsafe { read_code(self.base, offset, self.dtype(), self.swapped) }
+    }
+
+    /// Fills `values` from the elements that start at `index`, in row-major order, rounding to
+    /// nearest-even.
+    pub fn read<T: Element>(&self, index: impl AsRef<[usize]>, values: &mut [T]) -> Result<()> {
+        let start = self.run_start(index.as_ref(), values.len())?;
+        self.read_run(start, &mut ViewMut::from_slice(values))
+    }
+
+    fn read_run(&self, start: usize, values: &mut ViewMut<'_>) -> Result<()> {
+        let len = values.len();
+        if self.dtype().is_packed() && !(start | len).is_multiple_of(2) {
+            let mut pairs = vec![0f32; (start % 2 + len).next_multiple_of(2)];
+            self.read_run(start - start % 2, &mut ViewMut::from_slice(&mut pairs))?;
+            return crate::cast(&pairs[start % 2..][..len], values);
+        }
+        let spec =
+            Spec::new(Isa::detect(), values.dtype(), Rounding::NearestEven, Overflow::Standard);
+        let source = Source::row_major(self).skip(start);
+        exec::map(
+            &Pipeline::cast(self.dtype(), spec),
+            &[source],
+            None,
+            Target::row_major(values).sink(),
+            0,
+        );
+        Ok(())
+    }
+
+    /// The row-major position of `index`, if `len` elements follow from there.
+    fn run_start(&self, index: &[usize], len: usize) -> Result<usize> {
+        if len == 0 && self.is_empty() {
+            return Ok(0);
+        }
+        self.layout.locate(index)?;
+        let start = self.layout.position(index);
+        ensure!(
+            len <= self.len() - start,
+            Index,
+            "a run of {len} elements from {index:?} passes the end of the shape {:?}",
+            self.shape()
+        );
+        Ok(start)
+    }
+
+    /// The elements in row-major order, as the nearest f64.
+    pub fn iter(&self) -> Iter<'_> {
+        self.clone().into_iter()
+    }
+
+    /// A row-major copy with the same bits.
+    pub fn to_tensor(&self) -> Result<Tensor> {
+        let mut tensor = Tensor::zeros(self.dtype(), self.shape())?;
+        tensor.view_mut().copy_from(self)?;
+        Ok(tensor)
+    }
+}
+
+impl ViewMut<'_> {
+    /// As [`View::get`].
+    #[inline(always)]
+    pub fn get(&self, index: impl AsRef<[usize]>) -> Result<f32> {
+        self.view.get(index)
+    }
+
+    /// As [`View::get_f64`].
+    #[inline]
+    pub fn get_f64(&self, index: impl AsRef<[usize]>) -> Result<f64> {
+        self.view.get_f64(index)
+    }
+
+    /// As [`View::read`].
+    pub fn read<T: Element>(&self, index: impl AsRef<[usize]>, values: &mut [T]) -> Result<()> {
+        self.view.read(index, values)
+    }
+
+    /// As [`View::iter`].
+    pub fn iter(&self) -> Iter<'_> {
+        self.view.iter()
+    }
+
+    /// As [`View::to_tensor`].
+    pub fn to_tensor(&self) -> Result<Tensor> {
+        self.view.to_tensor()
+    }
+
+    /// Rounds `value` into the element at `index`, and returns the view so that calls chain.
+    #[inline(always)]
+    pub fn set(&mut self, index: impl AsRef<[usize]>, value: f32) -> Result<&mut Self> {
+        let index = index.as_ref();
+        let address = self.view.base.cast_mut().wrapping_add(self.view.layout.locate(index)?);
+        let plain =
+            matches!((self.rounding, self.overflow), (Rounding::NearestEven, Overflow::Standard));
+        // SAFETY: `locate` gave the offset of an element, and each write has that element's size.
+        unsafe {
+            match self.dtype() {
+                DType::Bf16 if plain && !self.view.swapped => {
+                    address.cast::<Bf16>().write_unaligned(Bf16::from_f32(value))
+                }
+                DType::F16 if plain && !self.view.swapped => {
+                    address.cast::<F16>().write_unaligned(F16::from_f32(value))
+                }
+                _ => return self.set_f64(index, Format::F32.decode(value.to_bits().into())),
+            }
+        }
+        Ok(self)
+    }
+
+    /// As [`set`](Self::set), rounding once from an f64.
+    #[inline(always)]
+    pub fn set_f64(&mut self, index: impl AsRef<[usize]>, value: f64) -> Result<&mut Self> {
+        let (index, layout) = (index.as_ref(), &self.view.layout);
+        let offset = layout.locate(index)?;
+        let stochastic = matches!(self.rounding, Rounding::Stochastic { .. });
+        let position = if stochastic { layout.position(index) } else { 0 };
+        // SAFETY: `locate` gave the offset of an element.
+        unsafe { self.put(offset, position, value) };
+        Ok(self)
+    }
+
+    /// Writes the element at `offset`, which must be one of the layout's.
+    #[inline(always)]
+    unsafe fn put(&mut self, offset: usize, position: usize, value: f64) {
+        let index = self.offset.wrapping_add(position as u64);
+        let code = encode(self.dtype(), value, self.rounding, self.overflow, index);
+        // SAFETY: passed on from the caller; the view is writable and borrowed exclusively.
+        unsafe {
+            write_code(self.view.base.cast_mut(), offset, self.dtype(), self.view.swapped, code)
+        }
+    }
+
+    /// Rounds `values` into the elements that start at `index`, in row-major order.
+    pub fn write<T: Element>(
+        &mut self,
+        index: impl AsRef<[usize]>,
+        values: &[T],
+    ) -> Result<&mut Self> {
+        let start = self.view.run_start(index.as_ref(), values.len())?;
+        self.write_run(start, &View::from_slice(values))?;
+        Ok(self)
+    }
+
+    fn write_run(&mut self, start: usize, values: &View<'_>) -> Result<()> {
+        let (mut first, mut end) = (start, start + values.len());
+        if self.dtype().is_packed() && first < end {
+            // An element that shares its byte with one outside the run goes singly.
+            let walk = Walk::row_major(self.layout());
+            let singles = [(first % 2 == 1).then_some(first), (end % 2 == 1).then(|| end - 1)];
+            for position in singles.into_iter().flatten() {
+                let value =
+                    decode(values.dtype(), values.code_at(&[position - start])?, Rounding::Odd);
+                // SAFETY: `run_start` checked that the position is within the view.
+                unsafe { self.put(walk.run(position).0 as usize, position, value) };
+            }
+            (first, end) = (first + first % 2, end - end % 2);
+        }
+        let spec = Spec::new(Isa::detect(), self.dtype(), self.rounding, self.overflow);
+        let source = Source::row_major(values).skip(first - start);
+        let indices = Walk::line(self.offset.wrapping_add(first as u64) as i64, end - first, 1);
+        let mut target = Target::row_major(self);
+        let mut sink = target.sink();
+        sink.split_off_front(first);
+        let pipeline = Pipeline::cast(values.dtype(), spec);
+        exec::map(&pipeline, &[source], Some(&indices), sink.split_off_front(end - first), 0);
+        Ok(())
+    }
+
+    /// Copies the bits of `source`, which has this view's type and shape.
+    pub fn copy_from(&mut self, source: &(impl AsView + ?Sized)) -> Result<&mut Self> {
+        let (source, dtype) = (source.as_view(), self.dtype());
+        ensure!(
+            source.dtype() == dtype,
+            Type,
+            "a copy cannot turn {} into {dtype}; use cast",
+            source.dtype()
+        );
+        let options = Options::default();
+        let plan = options.plan_unary(source.layout(), self.layout())?;
+        exec::run(&Pipeline::copy(options.isa, dtype), plan, &[&source], self, 0);
+        Ok(self)
+    }
+}
+
+/// # Safety
+///
+/// `offset` from `base` is a readable element of `dtype`.
+#[inline(never)]
+unsafe fn read_code(base: *const u8, offset: usize, dtype: DType, swapped: bool) -> u64 {
+    // SAFETY: each read has the element's size.
+    let code = unsafe {
+        match dtype.bits() {
+            4 => u64::from(base.add(offset / 2).read() >> (4 * (offset % 2)) & 0xf),
+            8 => base.add(offset).read().into(),
+            16 => base.add(offset).cast::<u16>().read_unaligned().into(),
+            32 => base.add(offset).cast::<u32>().read_unaligned().into(),
+            _ => base.add(offset).cast::<u64>().read_unaligned(),
+        }
+    };
+    if swapped { code.swap_bytes() >> (64 - dtype.bits()) } else { code }
+}
+
+/// # Safety
+///
+/// `offset` from `base` is a writable element of `dtype`.
+#[inline(never)]
+unsafe fn write_code(base: *mut u8, offset: usize, dtype: DType, swapped: bool, code: u64) {
+    let code = if swapped { code.swap_bytes() >> (64 - dtype.bits()) } else { code };
+    // SAFETY: each write has the element's size. A packed view owns both halves of its bytes.
+    unsafe {
+        match dtype.bits() {
+            4 => {
+                let (byte, shift) = (base.add(offset / 2), 4 * (offset % 2));
+                byte.write(byte.read() & (0xf0 >> shift) | (code as u8) << shift);
+            }
+            8 => base.add(offset).write(code as u8),
+            16 => base.add(offset).cast::<u16>().write_unaligned(code as u16),
+            32 => base.add(offset).cast::<u32>().write_unaligned(code as u32),
+            _ => base.add(offset).cast::<u64>().write_unaligned(code),
+        }
+    }
+}
+
+/// The value of an integer's bits.
+pub(super) fn integer(dtype: DType, code: u64) -> i128 {
+    let unused = 128 - dtype.bits();
+    if dtype.is_signed() { i128::from(code) << unused >> unused } else { code.into() }
+}
+
+/// The value of an element's bits. Only a 64-bit integer can need `rounding`.
+#[inline(never)]
+fn decode(dtype: DType, code: u64, rounding: Rounding) -> f64 {
+    match dtype.format() {
+        Some(format) => format.decode(code),
+        None => {
+            let value = integer(dtype, code);
+            integer_to_f64(value < 0, value.unsigned_abs() as u64, Bias::new(rounding), 0)
+        }
+    }
+}
+
+#[inline(never)]
+fn encode(dtype: DType, value: f64, rounding: Rounding, overflow: Overflow, index: u64) -> u64 {
+    let Some(format) = dtype.format() else {
+        let noise = match rounding {
+            Rounding::Stochastic { seed } => Noise::new(seed).at(index),
+            _ => 0,
+        };
+        let wrap = overflow == Overflow::Wrap;
+        return IntegerEncoder::new(dtype.bits(), dtype.is_signed(), rounding, wrap)
+            .encode(value, noise)
+            .code;
+    };
+    let mode = Mode::new(rounding).offset(index);
+    format.encode(value, if overflow == Overflow::Saturate { mode.saturating() } else { mode })
+}
+
+/// The elements of a view in row-major order, as the nearest f64.
+#[derive(Clone, Debug)]
+pub struct Iter<'a> {
+    view: View<'a>,
+    /// The positions that are not yet in `buffer`.
+    unread: std::ops::Range<usize>,
+    buffer: [f64; BUFFER],
+    buffered: std::ops::Range<usize>,
+}
+
+/// The elements that an iterator decodes at a time.
+const BUFFER: usize = 256;
+
+impl Iterator for Iter<'_> {
+    type Item = f64;
+
+    #[inline]
+    fn next(&mut self) -> Option<f64> {
+        if self.buffered.is_empty() && !self.unread.is_empty() {
+            let len = self.unread.len().min(BUFFER);
+            self.view
+                .read_run(self.unread.start, &mut ViewMut::from_slice(&mut self.buffer[..len]))
+                .ok()?;
+            self.unread.start += len;
+            self.buffered = 0..len;
+        }
+        self.buffered.next().map(|slot| self.buffer[slot])
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let len = self.unread.len() + self.buffered.len();
+        (len, Some(len))
+    }
+}
+
+impl ExactSizeIterator for Iter<'_> {}
+
+impl<'a> IntoIterator for View<'a> {
+    type Item = f64;
+    type IntoIter = Iter<'a>;
+
+    fn into_iter(self) -> Iter<'a> {
+        Iter { unread: 0..self.len(), view: self, buffer: [0.0; BUFFER], buffered: 0..0 }
+    }
+}
+
+impl<'a> IntoIterator for &'a View<'_> {
+    type Item = f64;
+    type IntoIter = Iter<'a>;
+
+    fn into_iter(self) -> Iter<'a> {
+        self.iter()
+    }
+}

@@ -1,0 +1,309 @@
+//! Where a tensor's elements lie in a buffer.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use crate::dtype::DType;
+use crate::error::{Result, ensure, error};
+
+/// The most axes that a tensor may have.
+pub const MAX_RANK: usize = 64;
+
+/// One value for each axis, without allocation at the usual ranks.
+pub(crate) type PerAxis<T> = SmallVec<[T; 6]>;
+
+/// A type, a shape, signed strides and an offset: a tensor without its memory.
+///
+/// ```
+/// use narrowcast::{DType, Layout, View};
+///
+/// // Two rows of three bytes, padded to four.
+/// let rows = Layout::with_byte_strides(DType::U8, [2, 3], [4, 1], 0)?;
+/// let image = View::with_layout(&[1u8, 2, 3, 0, 4, 5, 6, 0], rows)?;
+/// assert_eq!(image.get([1, 0])?, 4.0);
+/// # Ok::<(), narrowcast::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Layout {
+    pub(super) dtype: DType,
+    pub(super) shape: PerAxis<usize>,
+    /// These and the offset count bytes, or nibbles for a packed type.
+    pub(super) strides: PerAxis<isize>,
+    pub(super) offset: usize,
+}
+
+/// The number of elements of `shape`, if it is within the limits.
+pub(crate) fn count(shape: &[usize]) -> Result<usize> {
+    let rank = shape.len();
+    ensure!(rank <= MAX_RANK, Shape, "a tensor has at most {MAX_RANK} axes, not {rank}");
+    // Empty axes are left out, so that no partial product overflows either.
+    let product =
+        shape.iter().try_fold(1isize, |all, &len| all.checked_mul(len.max(1).try_into().ok()?));
+    ensure!(product.is_some(), Layout, "the shape {shape:?} has too many elements to address");
+    Ok(shape.iter().product())
+}
+
+/// The strides of a row-major tensor whose elements are `unit` apart.
+pub(crate) fn row_major(shape: &[usize], unit: usize) -> Option<PerAxis<isize>> {
+    let mut strides = PerAxis::from_elem(0, shape.len());
+    let mut stride = isize::try_from(unit).ok()?;
+    for (slot, &len) in strides.iter_mut().zip(shape).rev() {
+        *slot = stride;
+        stride = stride.checked_mul(len.max(1).try_into().ok()?)?;
+    }
+    Some(strides)
+}
+
+impl Layout {
+    /// The row-major layout of `shape`.
+    pub fn new(dtype: DType, shape: impl AsRef<[usize]>) -> Result<Self> {
+        let shape = shape.as_ref();
+        count(shape)?;
+        let strides = row_major(shape, dtype.unit()).ok_or_else(|| too_large(shape))?;
+        Self { dtype, shape: PerAxis::from_slice(shape), strides, offset: 0 }.whole_bytes()
+    }
+
+    /// A layout whose strides, and the offset of whose first element, count elements.
+    pub fn with_strides(
+        dtype: DType,
+        shape: impl AsRef<[usize]>,
+        strides: impl AsRef<[isize]>,
+        offset: usize,
+    ) -> Result<Self> {
+        Self::scaled(dtype, shape.as_ref(), strides.as_ref(), offset, dtype.unit())?.validated()
+    }
+
+    /// A layout whose strides, and the offset of whose first element, count bytes.
+    ///
+    /// The last stride of [`DType::E2M1Packed`] is 1, for a pair of elements.
+    pub fn with_byte_strides(
+        dtype: DType,
+        shape: impl AsRef<[usize]>,
+        strides: impl AsRef<[isize]>,
+        offset: usize,
+    ) -> Result<Self> {
+        let units = 1 + usize::from(dtype.is_packed());
+        let mut layout = Self::scaled(dtype, shape.as_ref(), strides.as_ref(), offset, units)?;
+        if let Some(last) = layout.strides.last_mut() {
+            *last /= units as isize;
+        }
+        layout.validated()
+    }
+
+    /// The layout of a slice, which is known to be valid.
+    pub(super) fn flat(dtype: DType, len: Option<usize>) -> Self {
+        let strides = len.iter().map(|_| dtype.unit() as isize).collect();
+        Self { dtype, shape: len.into_iter().collect(), strides, offset: 0 }
+    }
+
+    fn scaled(
+        dtype: DType,
+        shape: &[usize],
+        strides: &[isize],
+        offset: usize,
+        unit: usize,
+    ) -> Result<Self> {
+        count(shape)?;
+        ensure!(
+            strides.len() == shape.len(),
+            Layout,
+            "the shape {shape:?} needs one stride for each axis, not {strides:?}"
+        );
+        let strides =
+            strides.iter().map(|stride| stride.checked_mul(unit as isize)).collect::<Option<_>>();
+        let (strides, offset) =
+            strides.zip(offset.checked_mul(unit)).ok_or_else(|| too_large(shape))?;
+        Ok(Self { dtype, shape: PerAxis::from_slice(shape), strides, offset })
+    }
+
+    /// Establishes that every element's offset is within `0..=isize::MAX`.
+    fn validated(self) -> Result<Self> {
+        let (before, after) = self.reach().ok_or_else(|| too_large(&self.shape))?;
+        let end = self.offset.checked_add(after).and_then(|end| isize::try_from(end).ok());
+        ensure!(end.is_some(), Layout, "the offset and strides overflow an address");
+        ensure!(
+            before <= self.offset,
+            Layout,
+            "the negative strides reach {} bytes before the buffer; give the offset of the first \
+             element, not of the lowest",
+            self.in_bytes(before - self.offset)
+        );
+        self.whole_bytes()
+    }
+
+    /// Establishes that no byte of a packed type is split.
+    pub(super) fn whole_bytes(self) -> Result<Self> {
+        if !self.dtype.is_packed() {
+            return Ok(self);
+        }
+        let last = self.shape.last().copied().unwrap_or(1);
+        ensure!(
+            last.is_multiple_of(2),
+            Shape,
+            "packed FP4 holds two elements in a byte, so the last axis cannot have the odd length \
+             {last}; pad it, or use e2m1, which holds one"
+        );
+        let mut axes = self.shape.iter().zip(&self.strides).rev();
+        let contiguous = axes.next().is_some_and(|(_, &stride)| stride == 1);
+        let aligned = axes.all(|(&len, stride)| len <= 1 || stride % 2 == 0);
+        ensure!(
+            self.is_empty() || contiguous && aligned && self.offset.is_multiple_of(2),
+            Layout,
+            "packed FP4 needs a contiguous last axis that starts on a byte; cast it to e2m1 first"
+        );
+        Ok(self)
+    }
+
+    /// How far the elements reach before the first one's start, and after it.
+    pub(super) fn reach(&self) -> Option<(usize, usize)> {
+        if self.is_empty() {
+            return Some((0, 0));
+        }
+        let (mut before, mut after) = (0usize, self.dtype.unit());
+        for (&len, &stride) in self.shape.iter().zip(&self.strides) {
+            let side = if stride < 0 { &mut before } else { &mut after };
+            *side = side.checked_add(stride.unsigned_abs().checked_mul(len - 1)?)?;
+        }
+        Some((before, after))
+    }
+
+    pub(super) fn in_bytes(&self, units: usize) -> usize {
+        if self.dtype.is_packed() { units.div_ceil(2) } else { units }
+    }
+
+    /// The type of the elements.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The length of each axis.
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The number of axes.
+    pub fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// Whether an axis is empty.
+    pub fn is_empty(&self) -> bool {
+        self.shape.contains(&0)
+    }
+
+    /// Whether the elements follow each other in row-major order, without gaps.
+    pub fn is_contiguous(&self) -> bool {
+        let mut expected = self.dtype.unit() as isize;
+        self.is_empty()
+            || self.shape.iter().zip(&self.strides).rev().all(|(&len, &stride)| {
+                let fits = len == 1 || stride == expected;
+                expected = expected.saturating_mul(len as isize);
+                fits
+            })
+    }
+
+    /// The strides as [`with_byte_strides`](Self::with_byte_strides) takes them.
+    pub fn byte_strides(&self) -> Vec<isize> {
+        let mut strides = self.strides.to_vec();
+        if self.dtype.is_packed() {
+            strides.iter_mut().rev().skip(1).for_each(|stride| *stride /= 2);
+        }
+        strides
+    }
+
+    /// The bytes before the first element.
+    pub fn byte_offset(&self) -> usize {
+        self.in_bytes(self.offset)
+    }
+
+    /// The bytes from the lowest element to the end of the highest.
+    pub fn byte_range(&self) -> Range<usize> {
+        let (before, after) = self.reach().unwrap_or((self.offset, isize::MAX as usize));
+        self.in_bytes(self.offset - before)..self.in_bytes(self.offset + after)
+    }
+
+    /// Checks that every element lies in a buffer of `buffer_bytes` bytes.
+    pub fn check(&self, buffer_bytes: usize) -> Result<()> {
+        let end = self.byte_range().end;
+        ensure!(
+            self.is_empty() || end <= buffer_bytes,
+            Layout,
+            "a {} tensor of shape {:?} with byte strides {:?} and offset {} needs {end} bytes, but \
+             the buffer has {buffer_bytes}",
+            self.dtype,
+            self.shape(),
+            self.byte_strides(),
+            self.byte_offset()
+        );
+        Ok(())
+    }
+
+    /// Checks that no two elements share a byte: each stride must clear all the smaller ones.
+    pub fn check_writable(&self) -> Result<()> {
+        if self.is_contiguous() {
+            return Ok(());
+        }
+        let axes = self.strides.iter().zip(&self.shape).filter(|(_, len)| **len > 1);
+        let mut axes: PerAxis<_> =
+            axes.map(|(stride, &len)| (stride.unsigned_abs(), len)).collect();
+        axes.sort_unstable();
+        let mut extent = self.dtype.unit();
+        for (stride, len) in axes {
+            ensure!(
+                stride >= extent,
+                Layout,
+                "the shape {:?} with byte strides {:?} overlaps or interleaves itself, so it can \
+                 be read but not written",
+                self.shape(),
+                self.byte_strides()
+            );
+            extent += stride * (len - 1);
+        }
+        Ok(())
+    }
+
+    /// The offset of the element at `index`. Trailing indices that are left out count as 0.
+    #[inline(always)]
+    pub(super) fn locate(&self, index: &[usize]) -> Result<usize> {
+        let (shape, strides) = (self.shape(), self.strides.as_slice());
+        let mut inside = index.len() <= shape.len().min(strides.len());
+        let mut offset = self.offset;
+        if inside {
+            for ((&at, &len), &stride) in
+                index.iter().zip(&shape[..index.len()]).zip(&strides[..index.len()])
+            {
+                inside &= at < len;
+                offset = offset.wrapping_add(at.wrapping_mul(stride as usize));
+            }
+        }
+        if inside && (index.len() == shape.len() || !self.is_empty()) {
+            Ok(offset)
+        } else {
+            Err(self.outside(index.into()))
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn outside(&self, index: Vec<usize>) -> crate::Error {
+        error!(Index, "the index {index:?} is outside the shape {:?}", self.shape())
+    }
+
+    /// The row-major position of an `index` that `locate` accepts.
+    pub(super) fn position(&self, index: &[usize]) -> usize {
+        let padded = index.iter().chain(std::iter::repeat(&0));
+        self.shape.iter().zip(padded).fold(0, |position, (len, at)| position * len + at)
+    }
+}
+
+fn too_large(shape: &[usize]) -> crate::Error {
+    error!(Layout, "the shape {shape:?} with these strides overflows an address")
+}
