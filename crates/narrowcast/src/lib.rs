@@ -26,6 +26,7 @@
 //! | convert arrays | [`cast`], [`Cast`], [`Loss`] |
 //! | address strided memory | [`View`], [`ViewMut`], [`Layout`], [`Tensor`] |
 //! | compute | [`Multiply`], [`Arithmetic`], [`Math`] |
+//! | quantize with scales | [`quantize`], [`Quantize`], [`Dequantize`], [`Scheme`] |
 //!
 //! | Feature | Adds |
 //! |---|---|
@@ -55,8 +56,9 @@ pub use crate::exec::available_threads;
 #[doc(hidden)]
 pub use crate::ops::backend;
 pub use crate::ops::{
-    Arithmetic, Cast, Function, Loss, Math, Multiply, Operator, abs, add, cast, divide, exp, exp2,
-    isnan, log, log2, multiply, sqrt, subtract, tanh,
+    Arithmetic, Cast, Dequantize, Function, Loss, Math, Multiply, Operator, Quantize, Quantized,
+    ScaleRule, Scheme, abs, add, amax, cast, divide, exp, exp2, isnan, log, log2, multiply,
+    quantize, sqrt, subtract, tanh,
 };
 pub use crate::simd::Isa;
 pub use crate::view::{

@@ -15,6 +15,7 @@ mod nibbles;
 pub(crate) mod noise;
 mod pipeline;
 mod round;
+pub(crate) mod scaled;
 mod stage;
 mod wide;
 

@@ -91,6 +91,11 @@ impl Pipeline {
         Self { spec: Spec::exact(isa, dtype), operands: Default::default(), stages }
     }
 
+    /// From f64 to f32 rounded to odd, as an input to another pipeline.
+    pub fn to_odd_f32(isa: Isa) -> Self {
+        Self::new(Spec::exact(isa, DType::F32), |stages| stages.push(convert::decode(DType::F64)))
+    }
+
     pub fn arithmetic(operands: [DType; 2], spec: Spec) -> Self {
         if let Some(stage) = arithmetic::fused(operands, &spec) {
             return Self::new(spec, |stages| stages.push(stage));

@@ -1,0 +1,264 @@
+//! Kernels for elements that share a scale: their largest magnitude, their quotients, their error.
+//!
+//! These use vectors of 16 lanes on every instruction set, which fixes the order of their sums.
+
+use fearless_simd::prelude::*;
+use fearless_simd::{f32x4, f32x16, i32x16, u8x64};
+use narrowcast_core::Format;
+
+use super::exact::quotient;
+use crate::dtype::DType;
+use crate::simd::{Isa, dispatch, each, prefetch_ahead};
+
+/// Blocks of values are padded with zeros to a multiple of this: four of the largest groups.
+pub(crate) const PADDING: usize = 128;
+
+const LANES: usize = 16;
+const INFINITY: i32 = f32::INFINITY.to_bits() as i32;
+
+/// Sixteen f32 values, at any alignment.
+type Chunk = [u8; 4 * LANES];
+
+#[inline(always)]
+fn lanes<S: Simd>(simd: S, chunk: &Chunk) -> f32x16<S> {
+    u8x64::load_array_ref(simd, chunk).bitcast()
+}
+
+/// The largest finite magnitude among elements of f32, bf16 or f16.
+pub(crate) fn finite_max(isa: Isa, dtype: DType, bytes: &[u8]) -> f32 {
+    let format = dtype.format().unwrap_or(Format::F32);
+    macro_rules! largest {
+        ($code:ty) => {{
+            // The offset turns infinity and NaN negative.
+            let offset = <$code>::MAX - format.max_code() as $code;
+            let largest = dispatch!(isa, _simd => bytes.as_chunks().0.iter().fold(offset, |largest, &code| {
+                largest.max((<$code>::from_ne_bytes(code) & <$code>::MAX).wrapping_add(offset))
+            }));
+            (largest - offset) as u64
+        }};
+    }
+    format.decode(if dtype == DType::F32 { largest!(i32) } else { largest!(i16) }) as f32
+}
+
+/// Folds four vectors to one lane each, by halves.
+macro_rules! fold {
+    ($vectors:expr, $method:ident) => {{
+        let vectors = $vectors;
+        let quarters = each!(i in 4 => {
+            let (low, high) = vectors[i].split();
+            let (low, high) = low.$method(high).split();
+            low.$method(high)
+        });
+        let [even, odd] = each!(i in 2 => {
+            let (low, high) = quarters[i].interleave(quarters[i + 2]);
+            low.$method(high)
+        });
+        let (low, high) = even.interleave(odd);
+        low.$method(high)
+    }};
+}
+
+/// Runs `$body` with the chunks of a group as the constant `$chunks`.
+macro_rules! by_group {
+    ($group:expr, $chunks:ident => $body:expr) => {
+        if $group == LANES {
+            const $chunks: usize = 1;
+            $body
+        } else {
+            const $chunks: usize = 2;
+            $body
+        }
+    };
+}
+
+/// The largest magnitude of each group of 16 or 32 values. It is not finite if one of them is not.
+pub(crate) fn maxima(isa: Isa, values: &[u8], group: usize, maxima: &mut [f32], prefetch: bool) {
+    by_group!(group, CHUNKS => dispatch!(isa, simd => {
+        let fours = values.as_chunks().0.as_chunks::<CHUNKS>().0.as_chunks::<4>().0;
+        for (groups, maxima) in fours.iter().zip(maxima.as_chunks_mut().0) {
+            if prefetch {
+                prefetch_ahead(groups.as_flattened().as_flattened());
+            }
+            let magnitudes = each!(i in 4 => {
+                let [first, last] = each!(end in 2 => {
+                    lanes(simd, &groups[i][end * (CHUNKS - 1)]).bitcast::<i32x16<_>>() & i32::MAX
+                });
+                first.max(last)
+            });
+            fold!(magnitudes, max).bitcast::<f32x4<_>>().store_array(maxima);
+        }
+    }));
+}
+
+/// Values in groups of `group`, each of which is divided by its scale and multiplied by `global`.
+#[derive(Clone, Copy)]
+pub(crate) struct Groups<'a> {
+    pub values: &'a [u8],
+    /// A multiple of 16.
+    pub group: usize,
+    pub scales: &'a [f32],
+    pub global: f32,
+}
+
+impl Groups<'_> {
+    /// Applies `function` to each vector with its group's scale and `global / scale`.
+    #[inline(always)]
+    fn map<S: Simd>(
+        self,
+        simd: S,
+        inverses: &mut [f32],
+        output: &mut [u8],
+        mut function: impl FnMut(f32x16<S>, f32, f32) -> f32x16<S>,
+    ) {
+        for (inverse, scale) in inverses.iter_mut().zip(self.scales) {
+            *inverse = self.global / scale;
+        }
+        // A last group may be short, and a lone one has any length.
+        let shift = (self.group / LANES).next_power_of_two().ilog2();
+        let chunks = self.values.as_chunks().0.iter().zip(output.as_chunks_mut().0);
+        let inverses = &inverses[..self.scales.len()];
+        for (index, (values, output)) in chunks.enumerate() {
+            let group = (index >> shift).min(inverses.len() - 1);
+            function(lanes(simd, values), self.scales[group], inverses[group])
+                .to_bytes()
+                .store_array(output);
+        }
+    }
+
+    /// The quotients by powers of two. They are exact unless they underflow.
+    pub fn shift(self, isa: Isa, spare: &mut [f32], output: &mut [u8]) {
+        dispatch!(isa, simd => self.map(simd, spare, output, #[inline(always)] |values, _, inverse| values * inverse));
+    }
+
+    /// Stand-ins for the quotients that round to nearest as they do, in a format of at most four
+    /// significant bits. Returns false, with garbage, if a value or a scale is not finite.
+    ///
+    /// The approximate quotient picks the nearest point at which rounding can turn. The sign of the
+    /// exact remainder then says on which side of that point the true quotient lies.
+    pub fn approach(self, isa: Isa, spare: &mut [f32], output: &mut [u8]) -> bool {
+        const HALF_STEP: i32 = 1 << (Format::F32.fraction_bits() - 5);
+        macro_rules! with {
+            (|$values:ident, $point:ident, $scale:ident| $remainder:expr) => {
+                dispatch!(isa, simd => {
+                    let mut check = f32x16::splat(simd, 0.0);
+                    self.map(simd, spare, output, #[inline(always)] |$values, $scale, inverse| {
+                        let bits = (($values * inverse).bitcast::<i32x16<_>>() + HALF_STEP) & -(2 * HALF_STEP);
+                        let $point: f32x16<_> = bits.bitcast();
+                        let remainder: f32x16<_> = $remainder;
+                        check += remainder;
+                        let side = ((remainder.bitcast::<i32x16<_>>() ^ bits) >> 31) | 1;
+                        (bits + (side & !remainder.simd_eq(0.0).to_vector())).bitcast()
+                    });
+                    check.is_finite().all_true()
+                })
+            };
+        }
+        if self.global == 1.0 {
+            with!(|values, point, scale| point.mul_add_precise(-scale, values))
+        } else {
+            // Beside a global scale, the scales are so short that their product is exact.
+            with!(|values, point, scale| values.mul_add_precise(self.global, point * -scale))
+        }
+    }
+
+    /// Applies `function` to each value with its group's scale.
+    #[inline(always)]
+    fn each<const N: usize>(self, output: &mut [u8], function: impl Fn(f32, f32) -> [u8; N]) {
+        let groups = self
+            .values
+            .as_chunks()
+            .0
+            .chunks(self.group)
+            .zip(output.as_chunks_mut().0.chunks_mut(self.group));
+        for ((values, output), &scale) in groups.zip(self.scales) {
+            for (&value, output) in values.iter().zip(output) {
+                *output = function(f32::from_ne_bytes(value), scale);
+            }
+        }
+    }
+
+    /// The quotients as f64 rounded to odd, which serve any mode. Infinity becomes NaN.
+    pub fn divide(self, isa: Isa, output: &mut [u8]) {
+        dispatch!(isa, _simd => self.each(output, #[inline(always)] |value, scale| {
+            let value = if value.is_finite() { f64::from(value) } else { f64::NAN };
+            quotient(value * f64::from(self.global), scale.into()).to_ne_bytes()
+        }));
+    }
+
+    /// The way back in f32, `value * scale`, with a canonical NaN.
+    pub fn restore_f32(self, isa: Isa, output: &mut [u8]) {
+        dispatch!(isa, _simd => self.each(output, #[inline(always)] |value, scale| {
+            let product = value * scale;
+            (if product.is_nan() { Format::F32.nan_code() as u32 } else { product.to_bits() }).to_ne_bytes()
+        }));
+    }
+
+    /// The way back in f64, `value * scale / global`. The numerator is so short that this quotient
+    /// can be rounded to nearest again.
+    pub fn restore_f64(self, isa: Isa, output: &mut [u8]) {
+        dispatch!(isa, _simd => self.each(output, #[inline(always)] |value, scale| {
+            let product = f64::from(value) * f64::from(scale);
+            let result = if self.global == 1.0 { product } else { product / f64::from(self.global) };
+            (if result.is_nan() { Format::F64.nan_code() } else { result.to_bits() }).to_ne_bytes()
+        }));
+    }
+}
+
+/// What the elements of each group would be under a candidate scale.
+#[derive(Clone, Copy)]
+pub(crate) enum Elements<'a> {
+    /// The nearest values of a format, up to a limit for each group.
+    Nearest(Format, &'a [f32]),
+    /// These f32 values.
+    Given(&'a [u8]),
+}
+
+/// For each group of 16 or 32, the sum of `(element * scale - value)^2`.
+pub(crate) fn errors(isa: Isa, groups: Groups<'_>, elements: Elements<'_>, errors: &mut [f32]) {
+    use std::ops::Add;
+    macro_rules! with {
+        (|$simd:ident, $values:ident, $group:ident, $chunk:ident, $inverse:ident| $elements:expr) => {
+            by_group!(groups.group, CHUNKS => dispatch!(isa, $simd => {
+                let fours = groups.values.as_chunks().0.as_chunks::<CHUNKS>().0.as_chunks::<4>().0;
+                let results = groups.scales.as_chunks().0.iter().zip(errors.as_chunks_mut().0);
+                for (four, (values, (scales, errors))) in fours.iter().zip(results).enumerate() {
+                    let inverses = f32x4::load_array_ref($simd, scales).recip();
+                    let squares = each!(i in 4 => {
+                        let mut sum = f32x16::splat($simd, -0.0);
+                        for (part, values) in values[i].iter().enumerate() {
+                            let ($values, $group, $inverse) = (lanes($simd, values).abs(), 4 * four + i, inverses[i]);
+                            let $chunk = $group * CHUNKS + part;
+                            // The product is exact, so it is the same whether or not this is fused.
+                            let error = $elements.mul_sub(scales[i], $values);
+                            sum += error * error;
+                        }
+                        sum
+                    });
+                    fold!(squares, add).store_array(errors);
+                }
+            }))
+        };
+    }
+    match elements {
+        Elements::Nearest(format, limits) => {
+            let lowest =
+                (format.min_exponent() + Format::F32.bias()) << Format::F32.fraction_bits();
+            let dropped = (Format::F32.fraction_bits() - format.fraction_bits())
+                << Format::F32.fraction_bits();
+            with!(|simd, values, group, _chunk, inverse| {
+                let quotient =
+                    (values * inverse).bitcast::<i32x16<_>>().min(limits[group].to_bits() as i32);
+                let addend: f32x16<_> =
+                    ((quotient & INFINITY).max(lowest) + dropped as i32).bitcast();
+                (quotient.bitcast::<f32x16<_>>() + addend) - addend
+            });
+        }
+        Elements::Given(elements) => {
+            with!(|simd, values, _group, chunk, _inverse| lanes(
+                simd,
+                &elements.as_chunks().0[chunk]
+            )
+            .abs());
+        }
+    }
+}

@@ -1,0 +1,285 @@
+//! Block-scaled quantization.
+
+mod decode;
+mod encode;
+mod scale;
+mod scheme;
+mod tiling;
+
+use self::scheme::check_part;
+pub use self::scheme::{ScaleRule, Scheme};
+use super::Options;
+use super::options::option_methods;
+use crate::dtype::DType;
+use crate::error::{Result, ensure};
+use crate::view::{AsView, AsViewMut, Tensor, View, ViewMut};
+
+fn check_source(dtype: DType, role: &str) -> Result<()> {
+    let taken = matches!(dtype, DType::F32 | DType::Bf16 | DType::F16);
+    ensure!(taken, Type, "{role} must be f32, bf16 or f16, not {dtype}");
+    Ok(())
+}
+
+/// The largest finite magnitude in a tensor of f32, bf16 or f16.
+///
+/// ```
+/// assert_eq!(narrowcast::amax(&[1.0f32, -3.0, f32::INFINITY])?, 3.0);
+/// # Ok::<(), narrowcast::Error>(())
+/// ```
+pub fn amax(source: &(impl AsView + ?Sized)) -> Result<f32> {
+    let source = source.as_view();
+    check_source(source.dtype(), "the input of amax")?;
+    Ok(encode::amax(&Options::default(), &source))
+}
+
+/// Quantizes `source` with the scheme's default rule, to nearest-even.
+///
+/// ```
+/// use narrowcast::{DType, Scheme};
+///
+/// let quantized = narrowcast::quantize(&[-2.375f32, -0.625], Scheme::Mxfp4)?;
+/// assert_eq!(quantized.codes().as_bytes(), [0xae]);
+/// assert_eq!(quantized.scales().as_bytes(), [0x7e]);
+/// assert_eq!(quantized.dequantize(DType::F32)?.as_slice::<f32>()?, [-2.0, -0.5]);
+/// # Ok::<(), narrowcast::Error>(())
+/// ```
+pub fn quantize(source: &(impl AsView + ?Sized), scheme: Scheme) -> Result<Quantized> {
+    Quantize::new(scheme).run(source)
+}
+
+/// [`quantize`] with options. Groups run along the last axis.
+///
+/// ```
+/// use narrowcast::{Quantize, ScaleRule, Scheme};
+///
+/// let (mut codes, mut scales) = ([0u8; 1], [0u8; 1]);
+/// let quantize = Quantize::new(Scheme::Mxfp4).scale_rule(ScaleRule::Ceil);
+/// quantize.run_into(&[5.0f32, 1.0], &mut codes, &mut scales)?;
+/// assert_eq!((codes, scales), ([0x14], [128]));
+/// # Ok::<(), narrowcast::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Quantize {
+    options: Options,
+    scheme: Scheme,
+    rule: ScaleRule,
+    amax: Option<f32>,
+    scale_dtype: DType,
+}
+
+impl Quantize {
+    /// `scheme` with the default options.
+    pub fn new(scheme: Scheme) -> Self {
+        let rule = scheme.default_rule();
+        Self { options: Options::default(), scheme, rule, amax: None, scale_dtype: DType::F32 }
+    }
+
+    option_methods!(rounding, execution);
+
+    /// Sets how scales are chosen. It must be one of [`Scheme::rules`].
+    #[must_use]
+    pub fn scale_rule(self, rule: ScaleRule) -> Self {
+        Self { rule, ..self }
+    }
+
+    /// Gives the [`amax`] of the whole tensor, where the input is a piece of it or shares its scale
+    /// with other tensors. Only a scheme that [needs it](Scheme::needs_amax) uses it.
+    #[must_use]
+    pub fn amax(self, amax: f32) -> Self {
+        Self { amax: Some(amax), ..self }
+    }
+
+    /// Rounds the f32 scales of the FP8 schemes to this type, for a loader that would.
+    #[must_use]
+    pub fn scale_dtype(self, scale_dtype: DType) -> Self {
+        Self { scale_dtype, ..self }
+    }
+
+    /// Quantizes `source`, which is f32, bf16 or f16, into new tensors.
+    pub fn run(&self, source: &(impl AsView + ?Sized)) -> Result<Quantized> {
+        let (source, scheme) = (source.as_view(), self.scheme);
+        self.check(&source)?;
+        let (codes, scales) =
+            (scheme.codes_layout(source.shape())?, scheme.scales_layout(source.shape())?);
+        let mut codes = Tensor::zeros(codes.dtype(), codes.shape())?;
+        let mut scales = Tensor::zeros(scales.dtype(), scales.shape())?;
+        let global_scale = self.run_into(&source, &mut codes, &mut scales)?;
+        Ok(Quantized { scheme, shape: source.shape().to_vec(), codes, scales, global_scale })
+    }
+
+    /// Quantizes into buffers with the types and shapes of [`Scheme::codes_layout`] and
+    /// [`Scheme::scales_layout`]. Returns the global scale, if the scheme has one.
+    pub fn run_into(
+        &self,
+        source: &(impl AsView + ?Sized),
+        codes: &mut (impl AsViewMut + ?Sized),
+        scales: &mut (impl AsViewMut + ?Sized),
+    ) -> Result<Option<f32>> {
+        self.run_views(&source.as_view(), &mut codes.as_view_mut(), &mut scales.as_view_mut())
+    }
+
+    fn run_views(
+        &self,
+        source: &View<'_>,
+        codes: &mut ViewMut<'_>,
+        scales: &mut ViewMut<'_>,
+    ) -> Result<Option<f32>> {
+        let (scheme, shape) = (self.scheme, source.shape());
+        self.check(source)?;
+        check_part(
+            scheme,
+            shape,
+            "codes",
+            &scheme.codes_layout(shape)?,
+            codes.dtype(),
+            codes.shape(),
+        )?;
+        check_part(
+            scheme,
+            shape,
+            "scales",
+            &scheme.scales_layout(shape)?,
+            scales.dtype(),
+            scales.shape(),
+        )?;
+        encode::run(self, source, codes, scales)
+    }
+
+    fn check(&self, source: &View<'_>) -> Result<()> {
+        self.scheme.check_rule(self.rule)?;
+        check_source(source.dtype(), "the input of quantize")?;
+        check_source(self.scale_dtype, "the scale type")?;
+        let amax = self.amax.unwrap_or(0.0);
+        ensure!(amax.is_finite() && amax >= 0.0, Option, "amax is a finite magnitude, not {amax}");
+        Ok(())
+    }
+}
+
+/// A quantized tensor: its codes and scales, with the scheme and shape that explain them.
+#[derive(Clone, Debug)]
+pub struct Quantized {
+    scheme: Scheme,
+    shape: Vec<usize>,
+    codes: Tensor,
+    scales: Tensor,
+    global_scale: Option<f32>,
+}
+
+impl Quantized {
+    /// The scheme.
+    pub fn scheme(&self) -> Scheme {
+        self.scheme
+    }
+
+    /// The shape of the tensor that was quantized.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The elements, laid out as [`Scheme::codes_layout`] says.
+    pub fn codes(&self) -> &Tensor {
+        &self.codes
+    }
+
+    /// The scales, laid out as [`Scheme::scales_layout`] says.
+    pub fn scales(&self) -> &Tensor {
+        &self.scales
+    }
+
+    /// What every value is divided by, in a scheme that has such a scale.
+    pub fn global_scale(&self) -> Option<f32> {
+        self.global_scale
+    }
+
+    /// The values, rounded once to `dtype`.
+    pub fn dequantize(&self, dtype: DType) -> Result<Tensor> {
+        let mut values = Tensor::zeros(dtype, &self.shape)?;
+        let dequantize =
+            Dequantize { global_scale: self.global_scale, ..Dequantize::new(self.scheme) };
+        dequantize.run(&self.codes, &self.scales, &mut values)?;
+        Ok(values)
+    }
+}
+
+/// Turns codes and scales from any source back into values, rounded once to nearest-even.
+///
+/// ```
+/// use narrowcast::{Dequantize, Scheme};
+///
+/// let mut values = [0f32; 2];
+/// Dequantize::new(Scheme::Mxfp4).run(&[0xaeu8], &[0x7eu8], &mut values)?;
+/// assert_eq!(values, [-2.0, -0.5]);
+/// # Ok::<(), narrowcast::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Dequantize {
+    options: Options,
+    scheme: Scheme,
+    global_scale: Option<f32>,
+}
+
+impl Dequantize {
+    /// `scheme` with the default options.
+    pub fn new(scheme: Scheme) -> Self {
+        Self { options: Options::default(), scheme, global_scale: None }
+    }
+
+    option_methods!(execution);
+
+    /// Gives the global scale of a scheme that [has one](Scheme::has_global_scale).
+    #[must_use]
+    pub fn global_scale(self, global_scale: f32) -> Self {
+        Self { global_scale: Some(global_scale), ..self }
+    }
+
+    /// Fills `target`, which is f64, f32, bf16 or f16 and has the original shape. The scales of the
+    /// FP8 schemes may be f32, bf16 or f16.
+    pub fn run(
+        &self,
+        codes: &(impl AsView + ?Sized),
+        scales: &(impl AsView + ?Sized),
+        target: &mut (impl AsViewMut + ?Sized),
+    ) -> Result<()> {
+        self.run_views(&codes.as_view(), &scales.as_view(), &mut target.as_view_mut())
+    }
+
+    fn run_views(
+        &self,
+        codes: &View<'_>,
+        scales: &View<'_>,
+        target: &mut ViewMut<'_>,
+    ) -> Result<()> {
+        let (scheme, shape, dtype) = (self.scheme, target.shape(), target.dtype());
+        let taken = dtype.is_float() && dtype.bits() >= 16;
+        ensure!(taken, Type, "dequantize gives f64, f32, bf16 or f16, not {dtype}");
+        // Other writers type the same bytes differently.
+        let stored = match (scheme.scale_dtype(), scales.dtype()) {
+            (DType::E8M0, DType::E8M0) => DType::U8,
+            (DType::F32, DType::Bf16 | DType::F16) => DType::F32,
+            (_, dtype) => dtype,
+        };
+        check_part(
+            scheme,
+            shape,
+            "codes",
+            &scheme.codes_layout(shape)?,
+            codes.dtype(),
+            codes.shape(),
+        )?;
+        check_part(scheme, shape, "scales", &scheme.scales_layout(shape)?, stored, scales.shape())?;
+        let global = self.global_scale.unwrap_or(1.0);
+        ensure!(
+            self.global_scale.is_some() == scheme.has_global_scale(),
+            Option,
+            "{scheme} {} global scale",
+            if scheme.has_global_scale() { "needs its" } else { "has no" }
+        );
+        ensure!(
+            global.is_finite() && global > 0.0,
+            Option,
+            "a global scale is positive and finite, not {global}"
+        );
+        decode::run(&self.options, scheme, [codes, scales], global, target);
+        Ok(())
+    }
+}
