@@ -64,16 +64,31 @@ impl Format {
     }
 }
 
+/// The rounded sum and its exact error, which is NaN if the sum is not finite.
+#[inline(always)]
+pub const fn two_sum(a: f64, b: f64) -> (f64, f64) {
+    let sum = a + b;
+    let b_part = sum - a;
+    (sum, (a - (sum - b_part)) + (b - b_part))
+}
+
+/// `rounded + error` to odd, where `rounded` is the nearest f64. Only the error's sign counts, and
+/// any NaN gives the canonical one.
+#[inline(always)]
+pub const fn to_odd(rounded: f64, error: f64) -> f64 {
+    let inward = (rounded.to_bits() ^ error.to_bits()) >> 63;
+    let odd = f64::from_bits(rounded.to_bits().wrapping_sub(inward) | 1);
+    let result = if error.abs() > 0.0 { odd } else { rounded };
+    if rounded.is_nan() { f64::from_bits(F64.nan_code()) } else { result }
+}
+
 /// `a + b`, rounded to odd. `rounding` only decides the sign of a zero.
 #[inline(always)]
 pub(crate) const fn sum_to_odd(a: f64, b: f64, rounding: Rounding) -> f64 {
-    // Knuth's two-sum: `sum + error` is exact. The error is NaN if the sum is not finite.
-    let sum = if matches!(rounding, Rounding::Down) { -(-a - b) } else { a + b };
-    let from_b = sum - a;
-    let error = (a - (sum - from_b)) + (b - from_b);
-    let inexact = error.abs() > 0.0;
-    let overshot = inexact & ((error < 0.0) != (sum < 0.0));
-    f64::from_bits((sum.to_bits() - overshot as u64) | inexact as u64)
+    // A sum that cancels is -0 only when rounding down. Negating twice gets that zero.
+    let turn = if matches!(rounding, Rounding::Down) { -1.0 } else { 1.0 };
+    let (sum, error) = two_sum(a * turn, b * turn);
+    to_odd(sum * turn, error * turn)
 }
 
 /// The square root: 31 or 32 bits, and a last bit that is set if more follow.

@@ -33,6 +33,7 @@ pub use scalar::{Bf16, E2M1, E2M3, E3M2, E4M3, E4M3Fnuz, E5M2, E5M2Fnuz, E8M0, F
 /// promise.
 #[doc(hidden)]
 pub mod raw {
+    pub use crate::arithmetic::{to_odd, two_sum};
     pub use crate::codec::{Encoder, Rounded};
     pub use crate::decimal::parse_decimal;
     pub use crate::integer::{IntegerEncoder, integer_to_f64};

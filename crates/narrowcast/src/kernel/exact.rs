@@ -2,6 +2,7 @@
 //!
 //! The operands are f32 values, so nothing here overflows or underflows.
 
+use narrowcast_core::raw::{to_odd, two_sum};
 use narrowcast_core::{Overflow, Rounding};
 
 use super::stage::{Io, Stage};
@@ -9,23 +10,6 @@ use super::wide::{stage, zip};
 use super::{Operation, Spec};
 use crate::dtype::DType;
 use crate::simd::{Output, dispatch};
-
-/// `rounded + error` to odd, where `rounded` is the nearest f64. Only the error's sign counts.
-#[inline(always)]
-fn to_odd(rounded: f64, error: f64) -> f64 {
-    let inward = (rounded.to_bits() ^ error.to_bits()) >> 63;
-    let odd = f64::from_bits(rounded.to_bits().wrapping_sub(inward) | 1);
-    let result = if error.abs() > 0.0 { odd } else { rounded };
-    if rounded.is_nan() { f64::from_bits(narrowcast_core::Format::F64.nan_code()) } else { result }
-}
-
-/// The rounded sum and its exact error.
-#[inline(always)]
-fn two_sum(a: f64, b: f64) -> (f64, f64) {
-    let sum = a + b;
-    let b_part = sum - a;
-    (sum, (a - (sum - b_part)) + (b - b_part))
-}
 
 /// The rounded product and its exact error.
 #[inline(always)]
