@@ -1,0 +1,134 @@
+//! `narrowcast inspect`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use narrowcast::DType;
+use narrowcast_files::{Inspect, Inspection, Statistics};
+
+use crate::print::{self, SHORT_TABLE, Table};
+use crate::watch::watch;
+use crate::{Result, Status, options};
+
+const HISTOGRAM_ROWS: usize = 20;
+const HISTOGRAM_WIDTH: u64 = 40;
+
+/// Show types, shapes, ranges, NaN counts and a histogram of exponents
+#[derive(clap::Args)]
+pub struct Args {
+    /// A safetensors file, a .npy file or a model folder
+    #[arg(value_name = "IN")]
+    source: PathBuf,
+    /// The format of a .npy file that holds untyped bytes or raw integer words
+    #[arg(long, value_name = "FORMAT")]
+    from: Option<DType>,
+    /// Show every tensor on a row of its own, and every problem
+    #[arg(long)]
+    all: bool,
+    /// Print everything as JSON
+    #[arg(long)]
+    json: bool,
+    /// The most threads to use; 0 means one for each core
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    threads: usize,
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    let mut inspect = Inspect::new().threads(args.threads).isa(options::isa()?);
+    if let Some(dtype) = args.from {
+        inspect = inspect.source_dtype(dtype);
+    }
+    let inspection = watch(|monitor| inspect.monitor(monitor).run(&args.source))?;
+    if args.json {
+        print::json(&inspection)?;
+        return Ok(Status::Done);
+    }
+    print::text(format_args!("{}\n", table(&inspection, args.all)))?;
+    if let Some(histogram) = histogram(&inspection.total) {
+        print::text(format_args!("{histogram}\n"))?;
+    }
+    summarize(&inspection, args.all)?;
+    Ok(Status::Done)
+}
+
+fn table(inspection: &Inspection, all: bool) -> Table {
+    let mut table = Table::new(&[
+        "tensor",
+        "type",
+        "shape",
+        ">size",
+        ">min",
+        ">max",
+        ">NaN",
+        ">inf",
+        "fits down to",
+    ]);
+    for (label, tensors) in print::rows(&inspection.tensors, all, |tensor| {
+        (&tensor.name, (&tensor.dtype, &tensor.shape))
+    }) {
+        let mut statistics = Statistics::default();
+        tensors.iter().for_each(|tensor| statistics.merge(&tensor.statistics));
+        table.row([
+            label,
+            tensors[0].dtype.clone(),
+            format!("{:?}", tensors[0].shape),
+            print::bytes(tensors.iter().map(|tensor| tensor.bytes).sum()),
+            statistics.min.map_or("-".into(), print::number),
+            statistics.max.map_or("-".into(), print::number),
+            statistics.nan.to_string(),
+            statistics.infinite.to_string(),
+            statistics.fits.last().unwrap_or(&"-").to_string(),
+        ]);
+    }
+    table
+}
+
+fn histogram(total: &Statistics) -> Option<Table> {
+    let (lowest, highest) =
+        (*total.exponents.first_key_value()?.0, *total.exponents.last_key_value()?.0);
+    let step = ((highest - lowest + 1) as usize).div_ceil(HISTOGRAM_ROWS);
+    let bins = (lowest..=highest).step_by(step).map(|start| {
+        let end = start + step as i16;
+        (
+            format!("2^{start} to 2^{end}"),
+            total.exponents.range(start..end).map(|(_, count)| count).sum(),
+        )
+    });
+    let bins: Vec<(String, u64)> = [("zero".into(), total.zeros)].into_iter().chain(bins).collect();
+    let most = bins.iter().map(|&(_, count)| count).max()?;
+    let mut table = Table::new(&["magnitude", ">floats", ""]);
+    for (label, count) in bins {
+        table.row([
+            label,
+            count.to_string(),
+            "#".repeat((count * HISTOGRAM_WIDTH).div_ceil(most) as usize),
+        ]);
+    }
+    Some(table)
+}
+
+fn summarize(inspection: &Inspection, all: bool) -> Result<()> {
+    let Inspection { tensors, total, problems, .. } = inspection;
+    let mut types = BTreeMap::<&str, usize>::new();
+    tensors.iter().for_each(|tensor| *types.entry(&tensor.dtype).or_default() += 1);
+    let types: String = types.iter().map(|(dtype, count)| format!(", {count} {dtype}")).collect();
+    let size = print::bytes(tensors.iter().map(|tensor| tensor.bytes).sum());
+    let mut lines = vec![format!("{} of {size}{types}", print::counted(tensors.len(), "tensor"))];
+    if let (Some(min), Some(max)) = (total.min, total.max) {
+        let (min, max) = (print::number(min), print::number(max));
+        lines.push(format!(
+            "floats from {min} to {max}, {} NaN, {} infinite",
+            total.nan, total.infinite
+        ));
+        lines.push(format!(
+            "without overflow they fit {}",
+            [&["f64"], &total.fits[..]].concat().join(", ")
+        ));
+    }
+    let shown = if all { problems.len() } else { problems.len().min(SHORT_TABLE) };
+    lines.extend(problems[..shown].iter().map(|problem| format!("problem: {problem}")));
+    if shown < problems.len() {
+        lines.push(format!("and {} more; --all lists them", problems.len() - shown));
+    }
+    lines.iter().try_for_each(|line| print::text(print::escape(line)))
+}

@@ -1,0 +1,78 @@
+//! The `narrowcast` command as a function, so that the Python package can offer it too.
+//! This crate holds arguments and printing; the work is done by the other narrowcast crates.
+
+mod compare;
+mod convert;
+mod info;
+mod inspect;
+mod options;
+mod print;
+mod watch;
+
+use std::ffi::OsString;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// The exit status.
+enum Status {
+    Done = 0,
+    Different = 1,
+    Failed = 2,
+}
+
+/// Convert, quantize, inspect and compare tensors in bf16, f16, FP8 and FP4.
+#[derive(Parser)]
+#[command(name = "narrowcast", bin_name = "narrowcast", version)]
+#[command(after_help = "Exit status: 0 done, 1 compare found a difference, 2 any error.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Convert(convert::Args),
+    Inspect(inspect::Args),
+    Compare(compare::Args),
+    Info(info::Args),
+    /// Print a completion script for a shell
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+/// Runs the command line `args`, the first of which is the program's name, and gives the exit status.
+///
+/// ```
+/// assert_eq!(narrowcast_cli::run(["narrowcast", "info"].map(Into::into)), 0);
+/// ```
+pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
+    let status = match Cli::try_parse_from(args) {
+        Ok(cli) => dispatch(cli.command).unwrap_or_else(|error| {
+            print::remark("error", error);
+            Status::Failed
+        }),
+        Err(usage) => {
+            let _ = usage.print();
+            if usage.use_stderr() { Status::Failed } else { Status::Done }
+        }
+    };
+    status as u8
+}
+
+fn dispatch(command: Command) -> Result<Status> {
+    match command {
+        Command::Convert(args) => convert::run(args),
+        Command::Inspect(args) => inspect::run(args),
+        Command::Compare(args) => compare::run(args),
+        Command::Info(args) => info::run(args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "narrowcast", &mut script);
+            print::text(String::from_utf8(script)?.trim_end())?;
+            Ok(Status::Done)
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! Options that several commands share.
+
+use clap::builder::PossibleValuesParser;
+use narrowcast::{Isa, Rounding};
+use narrowcast_gpu::{Device, DeviceId};
+
+use crate::Result;
+
+#[derive(clap::Args)]
+pub struct RoundingOptions {
+    /// How to round
+    #[arg(long, value_name = "MODE", default_value = Rounding::default().name(), ignore_case = true)]
+    #[arg(value_parser = PossibleValuesParser::new(Rounding::all(0).map(Rounding::name)))]
+    rounding: String,
+    /// The seed of stochastic rounding
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+}
+
+impl RoundingOptions {
+    pub fn rounding(&self) -> Rounding {
+        Rounding::from_name(&self.rounding, self.seed).expect("clap accepts only the modes' names")
+    }
+}
+
+#[derive(clap::Args)]
+pub struct MachineOptions {
+    /// The most threads to use; 0 means one for each core
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub threads: usize,
+    /// Where to compute: cpu, opencl[:N] or cuda[:N]
+    #[arg(long, default_value = "cpu")]
+    device: DeviceId,
+}
+
+impl MachineOptions {
+    /// `None` for the CPU.
+    pub fn open_device(&self) -> Result<Option<Device>> {
+        Ok(if self.device == DeviceId::Cpu { None } else { Some(Device::open(self.device)?) })
+    }
+}
+
+/// The instruction set that `NARROWCAST_ISA` asks for, or the processor's best.
+pub fn isa() -> Result<Isa> {
+    Ok(Isa::from_env()?)
+}

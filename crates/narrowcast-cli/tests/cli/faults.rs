@@ -1,0 +1,170 @@
+//! The output appears whole or not at all, and nothing else is ever lost.
+
+use crate::support::*;
+
+fn with_model() -> Scratch {
+    let scratch = Scratch::new();
+    scratch.write_model("model", "{}", &[&[("a", random(1, &[300_000]))]]);
+    scratch
+}
+
+#[test]
+fn only_force_replaces_an_output() {
+    let scratch = with_model();
+    scratch.write("file", "old");
+    scratch.refuses("convert model/model.safetensors file --to bf16", &["file: ", "--force"]);
+    scratch.ok("convert model/model.safetensors file --to bf16 --force");
+    assert_eq!(scratch.load("file")["a"].dtype, "BF16");
+
+    scratch.write_model("out", "{}", &[&[("x", random(1, &[1]))], &[("y", random(1, &[1]))]]);
+    scratch.refuses("convert model out --to bf16", &["out: ", "--force"]);
+    scratch.ok("convert model out/ --to bf16 --force");
+    assert_eq!(
+        Vec::from_iter(scratch.snapshot("out").keys()),
+        ["config.json", "model.safetensors"]
+    );
+    assert!(scratch.snapshot("").keys().all(|name| !name.starts_with('.')));
+}
+
+#[test]
+fn force_spares_the_input_and_other_folders() {
+    let scratch = with_model();
+    scratch.write("documents/thesis.tex", "precious");
+    scratch.write("documents/stray.safetensors", safetensors(&[]));
+    scratch.write_model("clone", "{}", &[&[]]);
+    scratch.write("clone/.git/HEAD", "precious");
+    scratch.write_model("clone/inner", "{}", &[&[]]);
+    for (arguments, expected) in [
+        ("model model", "replace the input"),
+        ("model ./model/.", "replace the input"),
+        ("model .", "replace the input"),
+        ("clone/inner clone", "replace the input"),
+        ("model model/bf16", "inside the input"),
+        ("model documents", "not just a checkpoint"),
+        ("model clone", "not just a checkpoint"),
+        ("model documents/thesis.tex", "not a folder"),
+        ("model/model.safetensors model/../model/model.safetensors", "replace the input"),
+        ("model/model.safetensors documents", "not a file"),
+    ] {
+        scratch.refuses(&format!("convert {arguments} --to bf16 --force"), &[expected]);
+    }
+}
+
+#[cfg(unix)]
+mod unix {
+    use std::fs;
+    use std::os::unix::fs::{PermissionsExt, symlink};
+    use std::process::{Child, Command, Stdio};
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn links_are_never_written_through() {
+        let scratch = with_model();
+        scratch.write("blob", "precious");
+        symlink("blob", scratch.path("link")).unwrap();
+        scratch.ok("convert model/model.safetensors link --to bf16 --force");
+        assert_eq!(scratch.text("blob"), "precious");
+
+        fs::create_dir(scratch.path("snapshot")).unwrap();
+        symlink("../model/model.safetensors", scratch.path("snapshot/model.safetensors")).unwrap();
+        scratch.refuses("convert snapshot model --to bf16 --force", &["replace the input"]);
+        scratch.refuses("convert snapshot snapshot --to bf16 --force", &["replace the input"]);
+    }
+
+    fn in_shell(scratch: &Scratch, setup: &str, arguments: &str) -> Run {
+        let script = format!("{setup} && exec \"$0\" {arguments}");
+        finish(Command::new("sh").args(["-c", &script, BINARY]).current_dir(scratch.path("")))
+    }
+
+    #[test]
+    fn permissions_follow_the_umask() {
+        let scratch = with_model();
+        assert_eq!(in_shell(&scratch, "umask 022", "convert model out --to bf16").status, 0);
+        let mode = |name| fs::metadata(scratch.path(name)).unwrap().permissions().mode() & 0o777;
+        assert_eq!(
+            ["out", "out/model.safetensors", "out/config.json"].map(mode),
+            [0o755, 0o644, 0o644]
+        );
+    }
+
+    /// A limit on the size of files stands in for a full disk, which only root could make.
+    #[test]
+    fn a_full_disk_leaves_everything_as_it_was() {
+        let scratch = with_model();
+        scratch.ok("convert model out --to f16");
+        scratch.write_model("small", "{}", &[&[]]);
+        scratch.write("small/tokenizer.json", vec![b' '; 500_000]);
+        let before = scratch.snapshot("");
+        for (paths, file) in [
+            ("model out", "out/model.safetensors"),
+            ("model/model.safetensors out/model.safetensors", "out/model.safetensors"),
+            ("small out", "out/tokenizer.json"),
+        ] {
+            let run =
+                in_shell(&scratch, "ulimit -f 100", &format!("convert {paths} --to bf16 --force"));
+            assert_eq!(run.status, 2);
+            assert_mentions(&run.stderr, &[file, "free some space"]);
+            assert!(before == scratch.snapshot(""));
+        }
+    }
+
+    fn hidden(scratch: &Scratch) -> Vec<std::path::PathBuf> {
+        let entries = fs::read_dir(scratch.path("")).unwrap().map(Result::unwrap);
+        entries
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with('.'))
+            .map(|entry| entry.path())
+            .collect()
+    }
+
+    /// Starts on a sparse file of 64 GB, and returns once the output is being written.
+    fn start_long_run(scratch: &Scratch) -> Child {
+        let header = with_header(
+            r#"{"a":{"dtype":"F64","shape":[8000000000],"data_offsets":[0,64000000000]}}"#,
+            &[],
+        );
+        scratch.write("huge/model.safetensors", &header);
+        let file =
+            fs::File::options().write(true).open(scratch.path("huge/model.safetensors")).unwrap();
+        file.set_len(header.len() as u64 + 64_000_000_000).unwrap();
+        let mut child =
+            scratch.command("convert huge out --to bf16").stderr(Stdio::piped()).spawn().unwrap();
+        while !hidden(scratch).iter().any(|staging| staging.join("new/model.safetensors").exists())
+        {
+            assert!(child.try_wait().unwrap().is_none());
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        child
+    }
+
+    #[test]
+    fn ctrl_c_removes_the_temporary_files() {
+        for signal in ["INT", "TERM"] {
+            let scratch = Scratch::new();
+            let child = start_long_run(&scratch);
+            let kill = format!("kill -{signal} {}", child.id());
+            assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+            let output = child.wait_with_output().unwrap();
+            assert_eq!(output.status.code(), Some(2));
+            assert_mentions(&String::from_utf8_lossy(&output.stderr), &["interrupted"]);
+            assert!(hidden(&scratch).is_empty() && !scratch.path("out").exists());
+        }
+    }
+
+    #[test]
+    fn a_kill_leaves_no_output_and_the_next_run_tidies_up() {
+        let scratch = with_model();
+        let mut child = start_long_run(&scratch);
+        // A run beside a live one leaves its folder alone.
+        scratch.ok("convert model out --to bf16");
+        assert_eq!(hidden(&scratch).len(), 1);
+        fs::remove_dir_all(scratch.path("out")).unwrap();
+
+        child.kill().unwrap();
+        child.wait().unwrap();
+        assert!(!scratch.path("out").exists());
+        scratch.ok("convert model out --to bf16");
+        assert!(hidden(&scratch).is_empty());
+    }
+}

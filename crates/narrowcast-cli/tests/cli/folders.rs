@@ -1,0 +1,224 @@
+//! `convert` on model folders.
+
+use narrowcast::{DType, Isa, Rounding, Scheme};
+use narrowcast_files::{Convert, Monitor, run_task};
+use serde_json::json;
+
+use crate::support::*;
+
+fn sharded(config: &str) -> Scratch {
+    let scratch = Scratch::new();
+    let first = [("l.q_proj.weight", random(1, &[4, 32])), ("ids", raw("I32", &[1], [7, 0, 0, 0]))];
+    scratch.write_model("in", config, &[&first, &[("l.k_proj.weight", random(2, &[4, 32]))]]);
+    scratch
+}
+
+#[test]
+fn only_the_types_and_the_size_change() {
+    let config = "{\r\n\t\"z\": 1e-05, \"big\": 123456789012345678901234567890, \"limit\": [0.0, Infinity, NaN],\r\n\
+        \t\"torch_dtype\" : \"TYPE\", \"name\": \"caf\\u00e9 NaN \\\" float32\",\r\n\
+        \t\"text_config\": {\"dtype\": \"TYPE\", \"inner\": {\"dtype\": null}}, \"id2label\": {\"dtype\": \"cat\"}\r\n}";
+    let scratch = sharded(&format!("\u{feff}{}", config.replace("TYPE", "float32")));
+    for name in [
+        "tokenizer.json",
+        "training_args.bin",
+        "1_Pooling/config.json",
+        "2_Dense/pytorch_model.bin",
+        "._model.safetensors",
+    ] {
+        scratch.write(&format!("in/{name}"), name);
+    }
+    let copies = [
+        ".git",
+        "consolidated.safetensors",
+        "model.fp16.safetensors",
+        "onnx",
+        "pytorch_model.bin",
+        "pytorch_model.bin.index.json",
+    ];
+    for name in copies {
+        scratch.write(
+            &format!("in/{name}{}", if [".git", "onnx"].contains(&name) { "/file" } else { "" }),
+            "copy",
+        );
+    }
+    let report = scratch.json("convert in out --to bf16");
+    assert_eq!(report["left_out"], json!(copies));
+    assert_mentions(&report["notes"].to_string(), &["2_Dense/pytorch_model.bin"]);
+
+    let mut expected = scratch.snapshot("in");
+    expected.retain(|name, _| !copies.contains(&name.split('/').next().unwrap()));
+    expected.insert("config.json".into(), config.replace("TYPE", "bfloat16").into());
+    expected
+        .insert(INDEX.into(), scratch.text(&format!("in/{INDEX}")).replace("1028", "516").into());
+    expected.extend(SHARDS.map(|shard| (shard.into(), scratch.read(&format!("out/{shard}")))));
+    let output = scratch.snapshot("out");
+    assert_eq!(output, expected);
+    assert_eq!(report["output_bytes"], output.values().map(Vec::len).sum::<usize>());
+    assert_eq!(
+        scratch.load(&format!("out/{}", SHARDS[1]))["l.k_proj.weight"].data,
+        bf16_bytes(&noise(2, 128))
+    );
+    assert_mentions(
+        &scratch.ok("convert in out --to bf16 --force"),
+        &["left out", "pytorch_model.bin"],
+    );
+}
+
+#[test]
+fn a_pipeline_is_converted_part_by_part() {
+    let scratch = Scratch::new();
+    scratch.write("in/model_index.json", "{}");
+    let weights = [("l.weight", random(1, &[2, 32]))];
+    scratch.write_model(
+        "in/text_encoder",
+        r#"{"model_type":"clip","dtype":"float32"}"#,
+        &[&weights],
+    );
+    scratch.write("in/unet/config.json", "{}");
+    scratch.write("in/unet/diffusion_pytorch_model.safetensors", safetensors(&weights));
+    scratch.write("in/vae/diffusion_pytorch_model.fp16.safetensors", safetensors(&weights));
+    let fates = |report: serde_json::Value| {
+        ["text_encoder", "unet", "vae"]
+            .map(|part| row(&report, &format!("{part}/l.weight"))["fate"].clone())
+    };
+
+    assert_eq!(
+        fates(scratch.json("convert in out --to f16 --keep vae/*")),
+        ["cast", "cast", "kept"]
+    );
+    assert_eq!(scratch.read_json("out/text_encoder/config.json")["dtype"], "float16");
+    assert_eq!(
+        fates(scratch.json("convert in out --to mxfp8 --force")),
+        ["quantized", "kept", "kept"]
+    );
+    assert_eq!(scratch.text("out/unet/config.json"), "{}");
+}
+
+#[cfg(unix)]
+#[test]
+fn a_hub_snapshot_becomes_plain_files() {
+    use std::os::unix::fs::symlink;
+
+    let scratch = sharded(r#"{"dtype": "float32"}"#);
+    scratch.write("in/vocab.txt", "words");
+    std::fs::create_dir(scratch.path("snapshot")).unwrap();
+    for (number, (name, bytes)) in scratch.snapshot("in").into_iter().enumerate() {
+        scratch.write(&format!("blobs/{number}"), bytes);
+        symlink(format!("../blobs/{number}"), scratch.path(&format!("snapshot/{name}"))).unwrap();
+    }
+    let blobs = scratch.snapshot("blobs");
+    scratch.ok("convert in plain --to bf16");
+    scratch.ok("convert snapshot out --to bf16");
+    assert_eq!(
+        (scratch.snapshot("out"), scratch.snapshot("blobs")),
+        (scratch.snapshot("plain"), blobs)
+    );
+
+    symlink("nowhere", scratch.path("snapshot/merges.txt")).unwrap();
+    scratch.refuses("convert snapshot new --to bf16", &["merges.txt", "leads nowhere"]);
+    symlink("..", scratch.path("in/loop")).unwrap();
+    scratch.refuses("convert in new --to bf16", &["loop", "leads back"]);
+}
+
+#[test]
+fn a_folder_whose_parts_disagree_is_refused() {
+    let index = |entries: &str| {
+        format!(
+            r#"{{"weight_map": {{"l.q_proj.weight": "{}", "l.k_proj.weight": "{}"{entries}}}}}"#,
+            SHARDS[0], SHARDS[1]
+        )
+    };
+    let ids_in = |shard: &str| index(&format!(r#", "ids": {}"#, json!(shard))).into_bytes();
+    let cases: [(&str, Vec<u8>, &[&str]); 14] = [
+        (INDEX, ids_in("gone.safetensors"), &["gone.safetensors", "missing"]),
+        (INDEX, ids_in(SHARDS[1]), &[INDEX, "\"ids\"", "places it in"]),
+        (INDEX, index("").into(), &[INDEX, "\"ids\"", "does not list it"]),
+        (
+            INDEX,
+            index(&format!(r#", "ids": "{0}", "ghost": "{0}""#, SHARDS[0])).into(),
+            &["\"ghost\"", "does not hold it"],
+        ),
+        (INDEX, ids_in("../secret.safetensors"), &["../secret.safetensors", "outside"]),
+        (INDEX, ids_in("/secret.safetensors"), &["outside"]),
+        (INDEX, ids_in("..\\secret.safetensors"), &["outside"]),
+        (INDEX, "{}".into(), &[INDEX, "weight_map"]),
+        (INDEX, "{\"weight_map\": {".into(), &[INDEX, "malformed JSON", "line 1"]),
+        ("config.json", "{\n\"a\": 1,\n}".into(), &["config.json", "malformed JSON", "line 3"]),
+        ("config.json", b"\xff\xfe{\0}\0".into(), &["config.json", "UTF-8"]),
+        ("model.safetensors", safetensors(&[]), &["model.safetensors", "stale"]),
+        (
+            "model-00001-of-00003.safetensors",
+            safetensors(&[]),
+            &["00003", "does not list this shard"],
+        ),
+        (SHARDS[1], "version https://git-lfs.github.com/spec/v1".into(), &[SHARDS[1], "Git LFS"]),
+    ];
+    for (name, bytes, parts) in cases {
+        let scratch = sharded("{}");
+        scratch.write(&format!("in/{name}"), bytes);
+        scratch.refuses("convert in out --to bf16", parts);
+    }
+    let scratch = sharded("{}");
+    std::fs::remove_file(scratch.path(&format!("in/{INDEX}"))).unwrap();
+    scratch.refuses("convert in out --to bf16", &["index of this shard is missing"]);
+    scratch.write("old/pytorch_model.bin", "");
+    scratch.refuses("convert old out --to bf16", &["no safetensors", "pytorch_model.bin"]);
+}
+
+#[test]
+fn an_index_without_metadata_gets_it() {
+    let scratch = sharded("{}");
+    let weight_map = scratch.read_json(&format!("in/{INDEX}"))["weight_map"].clone();
+    scratch.write(&format!("in/{INDEX}"), json!({"weight_map": weight_map}).to_string());
+    scratch.ok("convert in out --to f16");
+    assert_eq!(
+        scratch.read_json(&format!("out/{INDEX}")),
+        json!({"weight_map": weight_map, "metadata": {"total_size": 516}})
+    );
+}
+
+#[test]
+fn a_dry_run_predicts_the_real_one() {
+    let scratch = sharded("{}");
+    let before = scratch.snapshot("");
+    let mut dry = scratch.json("convert in out --to nvfp4 --keep *k_proj* --dry-run");
+    let table = scratch.ok("convert in out --to nvfp4 --keep *k_proj* --dry-run");
+    assert_mentions(
+        &table,
+        &[
+            "l.q_proj.weight",
+            "quantized",
+            "kept: matches --keep",
+            "kept: not a float",
+            "dB",
+            "would write",
+        ],
+    );
+    assert_eq!(scratch.snapshot(""), before);
+    dry["dry_run"] = json!(false);
+    assert_eq!(dry, scratch.json("convert in out --to nvfp4 --keep *k_proj*"));
+}
+
+#[test]
+fn tasks_give_the_bytes_of_a_run_in_any_order() {
+    let scratch = sharded("{}");
+    let convert = Convert::new(Scheme::Nvfp4).rounding(Rounding::Stochastic { seed: 3 });
+    let report = convert.run(scratch.path("in"), scratch.path("whole")).unwrap();
+    let job = convert.prepare(scratch.path("in"), scratch.path("split")).unwrap();
+    let run = |task: &String| run_task(task, Isa::detect(), &Monitor::new());
+    let results: Vec<String> =
+        job.tasks().unwrap().iter().rev().map(|task| run(task).unwrap()).collect();
+    assert_eq!(results.len(), 2);
+    assert_eq!(job.finish(&results).unwrap().to_json(), report.to_json());
+    assert_eq!(scratch.snapshot("split"), scratch.snapshot("whole"));
+
+    let before = scratch.snapshot("");
+    let job =
+        Convert::new(DType::Bf16).prepare(scratch.path("in"), scratch.path("partial")).unwrap();
+    let tasks = job.tasks().unwrap();
+    let error = job.finish([run(&tasks[0]).unwrap(), results[0].clone()]).unwrap_err();
+    assert_mentions(&error.to_string(), &[SHARDS[1], "missing"]);
+    assert!(run(&tasks[1]).is_err());
+    assert_eq!(scratch.snapshot(""), before);
+}

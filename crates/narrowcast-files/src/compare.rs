@@ -1,0 +1,289 @@
+//! The error between two checkpoints, tensor by tensor.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use narrowcast::{Cast, DType, Loss, Overflow, View};
+use serde::Serialize;
+
+use crate::checkpoint::{Checkpoint, Container};
+use crate::pipeline::{Machine, machine_options};
+use crate::reader::Reader;
+use crate::scaled::Values;
+use crate::{Error, Result, serde_with};
+
+/// Compares two checkpoints of any kinds and formats. The first is the reference, and scaled
+/// weights are decoded. The crate's page has an example.
+#[derive(Clone, Debug, Default)]
+pub struct Compare {
+    tolerance: Option<f64>,
+    min_sqnr: Option<f64>,
+    source_dtype: Option<DType>,
+    machine: Machine,
+}
+
+/// What [`Compare`] found.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Comparison {
+    /// Whether every tensor is equal or within the tolerance.
+    pub matches: bool,
+    /// Every tensor of either checkpoint, the worst first.
+    pub tensors: Vec<TensorDifference>,
+    /// The error of all tensors that could be paired.
+    #[serde(serialize_with = "serde_with::loss")]
+    pub total: Loss,
+}
+
+impl Comparison {
+    /// What `narrowcast compare --json` prints.
+    pub fn to_json(&self) -> String {
+        serde_with::to_json(self)
+    }
+}
+
+/// One tensor of a [`Comparison`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct TensorDifference {
+    /// Its name, after its sub-folder's if it is in one.
+    pub name: String,
+    /// Its shape in the first checkpoint that has it.
+    pub shape: Vec<usize>,
+    /// Its format or scheme in the first checkpoint.
+    pub from: Option<String>,
+    /// Its format or scheme in the second checkpoint.
+    pub to: Option<String>,
+    /// How the two compare.
+    pub verdict: Verdict,
+    /// Differences that the loss does not show: a NaN or an infinity without its like, 64-bit
+    /// integers that differ, and bytes that differ in a type that is not decoded.
+    pub mismatched: u64,
+    /// The error of the second against the first.
+    #[serde(flatten, serialize_with = "serde_with::loss")]
+    pub loss: Loss,
+}
+
+/// How two tensors compare, the worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// The second checkpoint lacks it.
+    OnlyInFirst,
+    /// The first checkpoint lacks it.
+    OnlyInSecond,
+    /// The shapes differ, or the types where one is not decoded.
+    Incomparable,
+    /// The values differ by more than the tolerance.
+    Different,
+    /// The values differ, within the tolerance.
+    Close,
+    /// The values are equal. NaN equals NaN, and -0 equals 0.
+    Equal,
+}
+
+impl Verdict {
+    /// The name in JSON and in tables.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::OnlyInFirst => "only-in-first",
+            Self::OnlyInSecond => "only-in-second",
+            Self::Incomparable => "incomparable",
+            Self::Different => "different",
+            Self::Close => "close",
+            Self::Equal => "equal",
+        }
+    }
+}
+
+impl Serialize for Verdict {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> std::result::Result<S::Ok, S::Error> {
+        to.serialize_str(self.name())
+    }
+}
+
+impl Compare {
+    /// Accepts only equal values.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Accepts a tensor whose largest absolute error is at most this.
+    pub fn tolerance(mut self, max_abs_error: f64) -> Self {
+        self.tolerance = Some(max_abs_error);
+        self
+    }
+
+    /// Accepts a tensor whose signal-to-noise ratio is at least this many decibels.
+    /// With a [`tolerance`](Self::tolerance) too, both must hold.
+    pub fn min_sqnr(mut self, decibels: f64) -> Self {
+        self.min_sqnr = Some(decibels);
+        self
+    }
+
+    /// The format of a .npy file that holds untyped bytes.
+    pub fn source_dtype(mut self, dtype: DType) -> Self {
+        self.source_dtype = Some(dtype);
+        self
+    }
+
+    machine_options!();
+
+    /// Pairs the tensors by name. A .npy file's array also pairs with a checkpoint's only tensor.
+    pub fn run(&self, first: impl AsRef<Path>, second: impl AsRef<Path>) -> Result<Comparison> {
+        if self.tolerance.is_some_and(|limit| limit.is_nan() || limit < 0.0)
+            || self.min_sqnr.is_some_and(f64::is_nan)
+        {
+            return Err(Error::option(
+                "--tolerance must be a number of at least 0, and --min-sqnr a number",
+            ));
+        }
+        let (first, first_is_npy) = self.open(first.as_ref())?;
+        let (mut second, second_is_npy) = self.open(second.as_ref())?;
+        if let ([(name, _)], [(other, _)], true) =
+            (&first[..], &mut second[..], first_is_npy || second_is_npy)
+        {
+            other.clone_from(name);
+        }
+
+        let mut unpaired: HashMap<&String, &Values> =
+            second.iter().map(|(name, values)| (name, values)).collect();
+        let mut sides: Vec<_> = first
+            .iter()
+            .map(|(name, values)| (name, Some(values), unpaired.remove(name)))
+            .collect();
+        sides.extend(
+            second
+                .iter()
+                .filter(|(name, _)| unpaired.contains_key(name))
+                .map(|(name, values)| (name, None, Some(values))),
+        );
+
+        let mut comparison = Comparison::default();
+        let mut pairs = Vec::new();
+        for (name, first, second) in sides {
+            let verdict = match (first, second) {
+                (Some(first), Some(second)) if are_comparable(first, second) => {
+                    pairs.push((comparison.tensors.len(), [first, second]));
+                    Verdict::Equal
+                }
+                (Some(_), Some(_)) => Verdict::Incomparable,
+                (Some(_), None) => Verdict::OnlyInFirst,
+                (None, _) => Verdict::OnlyInSecond,
+            };
+            let shape = first.or(second).map_or(Vec::new(), |values| values.shape().to_vec());
+            let (from, to) = (first.map(Values::format), second.map(Values::format));
+            comparison.tensors.push(TensorDifference {
+                name: name.clone(),
+                shape,
+                from,
+                to,
+                verdict,
+                mismatched: 0,
+                loss: Loss::default(),
+            });
+        }
+        self.measure(&pairs, &mut comparison.tensors)?;
+
+        for &(row, _) in &pairs {
+            let tensor = &mut comparison.tensors[row];
+            tensor.verdict = self.judge(tensor);
+            comparison.total = comparison.total.merge(tensor.loss);
+        }
+        comparison.matches =
+            comparison.tensors.iter().all(|tensor| tensor.verdict >= Verdict::Close);
+        let noise = |tensor: &TensorDifference| match tensor.mismatched {
+            0 if tensor.loss.max_abs_error() == 0.0 => f64::INFINITY,
+            0 => tensor.loss.sqnr_db(),
+            _ => f64::NEG_INFINITY,
+        };
+        comparison
+            .tensors
+            .sort_by(|a, b| a.verdict.cmp(&b.verdict).then(noise(a).total_cmp(&noise(b))));
+        Ok(comparison)
+    }
+
+    fn open(&self, path: &Path) -> Result<(Vec<(String, Values)>, bool)> {
+        let checkpoint = Checkpoint::open(path, self.source_dtype)?.consistent()?;
+        let mut tensors = Vec::new();
+        for model in checkpoint.models {
+            tensors.extend(
+                model
+                    .values()?
+                    .into_iter()
+                    .map(|values| (format!("{}{}", model.prefix, values.name()), values)),
+            );
+        }
+        Ok((tensors, checkpoint.container == Container::Npy))
+    }
+
+    fn measure(
+        &self,
+        pairs: &[(usize, [&Values; 2])],
+        rows: &mut [TensorDifference],
+    ) -> Result<()> {
+        let tilings: Vec<_> = pairs.iter().map(|(_, pair)| Values::tiling(pair)).collect();
+        self.machine.monitor.expect(tilings.iter().map(|tiling| tiling.elements()).sum());
+        self.machine.for_each_tile(
+            &tilings,
+            |[left, right]: &mut [Reader; 2], pair, tile| {
+                let [first, second] = pairs[pair].1;
+                let a = left
+                    .read(first, tile, self.machine.isa)
+                    .map_err(|error| first.data.blame(error))?;
+                let b = right
+                    .read(second, tile, self.machine.isa)
+                    .map_err(|error| second.data.blame(error))?;
+                if first.data.encoding.readable().is_none() {
+                    return Ok((
+                        Loss::default(),
+                        a.iter().zip(b.iter()).filter(|(a, b)| a != b).count(),
+                    ));
+                }
+                let loss = Loss::between(&a, &b)?;
+                Ok((loss, mismatches(&a, &b, &loss)?))
+            },
+            |position, (loss, mismatched)| {
+                let row = &mut rows[pairs[position.tensor].0];
+                row.loss = row.loss.merge(loss);
+                row.mismatched += mismatched as u64;
+                Ok(())
+            },
+        )
+    }
+
+    fn judge(&self, tensor: &TensorDifference) -> Verdict {
+        let error = tensor.loss.max_abs_error();
+        let is_close = (self.tolerance.is_some() || self.min_sqnr.is_some())
+            && self.tolerance.is_none_or(|limit| error <= limit)
+            && self.min_sqnr.is_none_or(|limit| tensor.loss.sqnr_db() >= limit);
+        match tensor.mismatched {
+            0 if error == 0.0 => Verdict::Equal,
+            0 if is_close => Verdict::Close,
+            _ => Verdict::Different,
+        }
+    }
+}
+
+fn are_comparable(first: &Values, second: &Values) -> bool {
+    let (a, b) = (first.data.encoding, second.data.encoding);
+    first.shape() == second.shape() && (a == b || a.readable().is_some() && b.readable().is_some())
+}
+
+/// Counts the pairs that differ in a way that `loss`, which is measured in f64, does not show.
+fn mismatches(a: &View, b: &View, loss: &Loss) -> Result<usize> {
+    const EXACT_IN_F64: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+    let pairs = || a.iter().zip(b.iter());
+    if !a.dtype().is_float() && !b.dtype().is_float() && loss.max_abs_input() >= EXACT_IN_F64 {
+        let words =
+            |view: &View| Cast::new().overflow(Overflow::Wrap).threads(1).to_vec::<u64>(view);
+        let exact = words(a)?.into_iter().zip(words(b)?);
+        return Ok(pairs().zip(exact).filter(|((a, b), (x, y))| a == b && x != y).count());
+    }
+    if loss.nan() + loss.infinite() + loss.overflowed() == 0 {
+        return Ok(0);
+    }
+    let is_alike =
+        |&(a, b): &(f64, f64)| a == b || a.is_nan() && b.is_nan() || a.is_finite() && b.is_finite();
+    Ok(pairs().filter(|pair| !is_alike(pair)).count())
+}

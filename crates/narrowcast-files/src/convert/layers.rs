@@ -1,0 +1,108 @@
+//! Which weights of a model are quantized, told from their names.
+
+use std::collections::HashSet;
+
+use narrowcast::{DType, Scheme};
+
+use crate::stored::Stored;
+
+/// Models whose linear layers are Conv1D modules, for which a loader drops the scales.
+pub const CONV1D_MODELS: [&str; 5] =
+    ["gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp"];
+
+const EMBEDDINGS: [&str; 7] =
+    ["wte", "wpe", "shared", "relative_attention_bias", "emb", "pos_emb", "tok_emb"];
+/// A model's last layers. They are often tied or newly made, and then not in its files.
+const HEADS: [&str; 14] = [
+    "lm_head",
+    "head",
+    "cls",
+    "classifier",
+    "pre_classifier",
+    "classification_head",
+    "score",
+    "qa_outputs",
+    "embed_out",
+    "proj_out",
+    "output_projection",
+    "vocab_transform",
+    "vocab_projector",
+    "pooler",
+];
+/// Layers that inference engines fuse into one matrix, which has one global scale.
+const FUSED: [&[&str]; 8] = [
+    &["q_proj", "k_proj", "v_proj"],
+    &["query", "key", "value"],
+    &["q", "k", "v"],
+    &["q_lin", "k_lin", "v_lin"],
+    &["q_a_proj", "kv_a_proj_with_mqa"],
+    &["gate_proj", "up_proj"],
+    &["w1", "w3"],
+    &["wi_0", "wi_1"],
+];
+/// `fp8-channel` holds a whole row in memory.
+const LONGEST_ROW: usize = 1 << 22;
+
+/// The module of a tensor that may be a linear layer's weight.
+pub fn module_of(tensor: &Stored) -> Option<&str> {
+    tensor.name.strip_suffix(".weight").filter(|_| tensor.shape.len() == 2)
+}
+
+/// Why a float tensor is not quantized, if it is not.
+pub fn reason_to_skip(tensor: &Stored, scheme: Scheme) -> Option<String> {
+    let Some(module) = module_of(tensor) else {
+        return Some("not a linear layer's weight".into());
+    };
+    let parts = || module.split('.');
+    let last = parts().next_back().unwrap_or(module);
+    let columns = tensor.shape[1];
+    let reason = match scheme.group() {
+        _ if parts().any(|part| part == "pooler") => "a pooler",
+        _ if parts().any(|part| HEADS.contains(&part) || part.ends_with("_head"))
+            || module == "output" =>
+        {
+            "an output head"
+        }
+        _ if parts().any(|part| part.contains("embed") || EMBEDDINGS.contains(&part)) => {
+            "an embedding"
+        }
+        _ if parts().any(|part| part == "router")
+            || last == "gate"
+            || last == "shared_expert_gate" =>
+        {
+            "a router"
+        }
+        _ if last == "wo" => "T5 needs wo unquantized",
+        _ if !matches!(tensor.encoding.float(), Some(DType::F32 | DType::Bf16 | DType::F16)) => {
+            "not f32, bf16 or f16"
+        }
+        _ if tensor.bytes == 0 => "empty",
+        Some(group) if !columns.is_multiple_of(group) => {
+            return Some(format!("groups of {group} do not divide {columns} columns"));
+        }
+        _ if scheme == Scheme::Fp8Channel && columns > LONGEST_ROW => "its rows are too long",
+        _ => return None,
+    };
+    Some(reason.into())
+}
+
+/// What the weights that share a global scale with this module's have in common.
+pub fn fusion_key(module: &str) -> (&str, &str) {
+    let (parent, last) = module.rsplit_once('.').unwrap_or(("", module));
+    (parent, FUSED.iter().find(|names| names.contains(&last)).map_or(last, |names| names[0]))
+}
+
+/// The config's `ignore`. An unquantized linear layer that is missing there loads as nonsense.
+pub fn ignore_list(skipped: &[&str], quantized: &HashSet<&str>) -> Vec<String> {
+    let mut ignore = vec!["lm_head".to_owned()];
+    ignore.extend(
+        skipped.iter().filter(|&&module| module != "lm_head").map(|&module| module.to_owned()),
+    );
+    ignore.push(format!(r"re:(.*\.)?({}|\w+_head)(\..*)?$", HEADS.join("|")));
+    // Loaded without its head, a model loses the first part of its modules' names.
+    let bare = |module: &str| Some(module.split_once('.')?.1.to_owned());
+    let taken: HashSet<String> = quantized.iter().filter_map(|module| bare(module)).collect();
+    let aliases = skipped.iter().filter_map(|module| bare(module));
+    ignore.extend(aliases.filter(|alias| !taken.contains(alias) && !quantized.contains(&**alias)));
+    ignore
+}

@@ -1,0 +1,99 @@
+//! What a conversion did.
+
+use narrowcast::Loss;
+use serde::{Serialize, Serializer};
+
+use crate::serde_with;
+
+/// What a conversion did, or in a dry run would do.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// Every tensor, in the order of the input's bytes.
+    pub tensors: Vec<TensorReport>,
+    /// The loss of the tensors that were converted.
+    #[serde(serialize_with = "serde_with::loss")]
+    pub total: Loss,
+    /// The size of the files that were read.
+    pub input_bytes: u64,
+    /// The size of the output's files.
+    pub output_bytes: u64,
+    /// Whether nothing was written.
+    pub dry_run: bool,
+    /// The side files that were copied as they are.
+    pub copied: Vec<String>,
+    /// Other copies of the weights, and download tools' folders, which the output lacks.
+    pub left_out: Vec<String>,
+    /// What else the user should know.
+    pub notes: Vec<String>,
+}
+
+impl Report {
+    /// What `narrowcast convert --json` prints.
+    pub fn to_json(&self) -> String {
+        serde_with::to_json(self)
+    }
+}
+
+/// What became of one tensor.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct TensorReport {
+    /// Its name, after its sub-folder's if it is in one.
+    pub name: String,
+    /// The input file that holds it.
+    pub file: String,
+    /// Its shape, in elements.
+    pub shape: Vec<usize>,
+    /// Its format or scheme in the input.
+    pub from: String,
+    /// Its format or scheme in the output.
+    pub to: String,
+    /// What was done with it.
+    pub fate: Fate,
+    /// Why it was kept, dropped or refused.
+    pub reason: Option<String>,
+    /// Its size in the output, with its scales.
+    pub bytes: u64,
+    /// What it lost.
+    #[serde(flatten, serialize_with = "serde_with::loss")]
+    pub loss: Loss,
+}
+
+/// What is done with a tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Fate {
+    /// Rounded to the format.
+    Cast,
+    /// Turned into codes and scales.
+    Quantized,
+    /// Multiplied by its scales and rounded to the format.
+    Dequantized,
+    /// Copied bit for bit.
+    Kept,
+    /// Not written: an activation's scale, which only a quantized model uses.
+    Dropped,
+    /// In a dry run: it would stop the conversion.
+    Refused,
+}
+
+impl Fate {
+    /// The name in JSON and in tables.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cast => "cast",
+            Self::Quantized => "quantized",
+            Self::Dequantized => "dequantized",
+            Self::Kept => "kept",
+            Self::Dropped => "dropped",
+            Self::Refused => "refused",
+        }
+    }
+}
+
+impl Serialize for Fate {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(self.name())
+    }
+}

@@ -1,0 +1,125 @@
+//! The one error type.
+
+use std::fmt;
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// The result of everything in this crate that can fail.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// What went wrong, in which file and tensor, and what to do about it.
+#[derive(Clone, Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    file: Option<PathBuf>,
+    tensor: Option<String>,
+    message: String,
+}
+
+/// The kinds of [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A file or folder does not exist.
+    NotFound,
+    /// Reading or writing failed.
+    Io,
+    /// The output exists and may not be replaced.
+    Exists,
+    /// An input breaks the rules of its format, or its parts disagree.
+    Malformed,
+    /// An input is beyond one of the [`limits`](crate::limits).
+    Limit,
+    /// An input is valid, but cannot be read or converted as asked.
+    Unsupported,
+    /// The options are wrong, alone or for this input.
+    Option,
+    /// A value would overflow, or an infinity or a NaN would be lost.
+    Overflow,
+    /// The device failed.
+    Device,
+    /// [`Monitor::cancel`](crate::Monitor::cancel) was called.
+    Cancelled,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, file: None, tensor: None, message: message.into() }
+    }
+
+    pub(crate) fn malformed(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Malformed, message)
+    }
+
+    pub(crate) fn unsupported(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unsupported, message)
+    }
+
+    pub(crate) fn option(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Option, message)
+    }
+
+    pub(crate) fn reading(path: &Path, cause: io::Error) -> Self {
+        match cause.kind() {
+            io::ErrorKind::NotFound if path.is_symlink() => {
+                Self::new(ErrorKind::NotFound, "the link leads nowhere; download the file again")
+            }
+            io::ErrorKind::NotFound => {
+                Self::new(ErrorKind::NotFound, "no such file or folder; check the path")
+            }
+            io::ErrorKind::UnexpectedEof => {
+                Self::malformed("the file is cut short; download or save it again")
+            }
+            _ => Self::new(ErrorKind::Io, format!("cannot read: {cause}")),
+        }
+        .in_file(path)
+    }
+
+    pub(crate) fn writing(path: &Path, cause: io::Error) -> Self {
+        use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+        let advice = match cause.kind() {
+            StorageFull | QuotaExceeded | FileTooLarge => {
+                "free some space or write to another disk"
+            }
+            _ => "write to another place",
+        };
+        Self::new(ErrorKind::Io, format!("cannot write: {cause}; {advice}")).in_file(path)
+    }
+
+    /// Names the file, unless one is named already.
+    pub(crate) fn in_file(mut self, path: &Path) -> Self {
+        self.file.get_or_insert_with(|| path.to_owned());
+        self
+    }
+
+    /// Names the tensor, unless one is named already.
+    pub(crate) fn in_tensor(mut self, name: &str) -> Self {
+        self.tensor.get_or_insert_with(|| name.to_owned());
+        self
+    }
+
+    /// Which kind of error this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(file) = &self.file {
+            write!(f, "{}: ", file.display())?;
+        }
+        if let Some(tensor) = &self.tensor {
+            write!(f, "tensor {tensor:?}: ")?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<narrowcast::Error> for Error {
+    fn from(error: narrowcast::Error) -> Self {
+        Self::option(error.to_string())
+    }
+}

@@ -1,0 +1,30 @@
+//! The largest inputs that are read. A larger one is refused with
+//! [`ErrorKind::Limit`](crate::ErrorKind::Limit).
+
+use crate::{Error, ErrorKind, Result};
+
+/// The bytes of a safetensors header, as that format lays down, and of an index or a config.
+pub const MAX_JSON_BYTES: u64 = 100_000_000;
+
+/// The bytes of a .npy header.
+pub const MAX_NPY_HEADER_BYTES: u64 = 65_535;
+
+/// The axes of a tensor.
+pub const MAX_RANK: usize = narrowcast::MAX_RANK;
+
+/// The tensors of a file or a folder, and the members of any JSON object.
+pub const MAX_TENSORS: usize = 1_000_000;
+
+pub(crate) fn check<T: PartialOrd + std::fmt::Display>(
+    count: T,
+    limit: T,
+    unit: &str,
+) -> Result<()> {
+    if count > limit {
+        return Err(Error::new(
+            ErrorKind::Limit,
+            format!("{count} {unit} exceed the limit of {limit}"),
+        ));
+    }
+    Ok(())
+}

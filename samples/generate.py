@@ -1,0 +1,79 @@
+"""Writes the sample files beside this script. The weights are random, so the model talks nonsense."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import save_file
+
+HERE = Path(__file__).parent
+HIDDEN, INNER, VOCABULARY = 32, 64, 48
+RANDOM = np.random.default_rng(0)
+
+
+def weights(*shape: int, mean: float = 0.0) -> NDArray[np.float32]:
+    return RANDOM.normal(mean, 0.05, shape).astype(np.float32)
+
+
+def write_json(path: Path, value: object) -> None:
+    path.write_text(json.dumps(value, indent=2) + "\n")
+
+
+def write_model(folder: Path) -> None:
+    """A one-layer Llama in two shards, with q and k in different ones."""
+    layer = "model.layers.0."
+    shards = {
+        "model-00001-of-00002.safetensors": {
+            "model.embed_tokens.weight": weights(VOCABULARY, HIDDEN),
+            layer + "input_layernorm.weight": weights(HIDDEN, mean=1),
+            layer + "self_attn.q_proj.weight": weights(HIDDEN, HIDDEN),
+            layer + "mlp.gate_proj.weight": weights(INNER, HIDDEN),
+        },
+        "model-00002-of-00002.safetensors": {
+            **{f"{layer}self_attn.{name}_proj.weight": weights(HIDDEN, HIDDEN) for name in "kvo"},
+            layer + "post_attention_layernorm.weight": weights(HIDDEN, mean=1),
+            layer + "mlp.up_proj.weight": weights(INNER, HIDDEN),
+            layer + "mlp.down_proj.weight": weights(HIDDEN, INNER),
+            "model.norm.weight": weights(HIDDEN, mean=1),
+        },
+    }
+    folder.mkdir(exist_ok=True)
+    for name, tensors in shards.items():
+        save_file(tensors, folder / name, metadata={"format": "pt"})
+    size = sum(array.nbytes for tensors in shards.values() for array in tensors.values())
+    weight_map = {name: shard for shard, tensors in shards.items() for name in tensors}
+    index = {"metadata": {"total_size": size}, "weight_map": dict(sorted(weight_map.items()))}
+    write_json(folder / "model.safetensors.index.json", index)
+    config = {
+        "architectures": ["LlamaForCausalLM"],
+        "dtype": "float32",
+        "hidden_size": HIDDEN,
+        "intermediate_size": INNER,
+        "model_type": "llama",
+        "num_attention_heads": 2,
+        "num_hidden_layers": 1,
+        "rms_norm_eps": 1e-05,
+        "tie_word_embeddings": True,
+        "vocab_size": VOCABULARY,
+    }
+    write_json(folder / "config.json", config)
+    write_json(folder / "generation_config.json", {"bos_token_id": 1, "eos_token_id": 2})
+
+
+def main() -> None:
+    tiny: dict[str, NDArray[np.generic]] = {
+        "embed.weight": weights(VOCABULARY, HIDDEN),
+        "linear.weight": weights(INNER, HIDDEN),
+        "linear.bias": weights(INNER),
+        "norm.weight": weights(HIDDEN, mean=1),
+        "position_ids": np.arange(16, dtype=np.int64),
+    }
+    save_file(tiny, HERE / "tiny.safetensors", metadata={"format": "pt"})
+    write_model(HERE / "tiny-model")
+    np.save(HERE / "weights.npy", weights(16, HIDDEN))
+    np.save(HERE / "outliers.npy", np.array([0.1, -3.5, 1e-9, 81920.0], dtype=np.float32))
+
+
+if __name__ == "__main__":
+    main()
