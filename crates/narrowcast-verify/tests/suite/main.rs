@@ -1,0 +1,21 @@
+//! narrowcast against the oracle, on every instruction set that the processor has.
+
+mod apfloat;
+mod arithmetic;
+mod cases;
+mod casts;
+mod elements;
+mod environment;
+mod golden;
+mod interop;
+mod layouts;
+mod lengths;
+mod loss;
+mod math;
+mod quantize;
+mod refusals;
+mod scalars;
+mod stochastic;
+mod support;
+mod sweeps;
+mod views;

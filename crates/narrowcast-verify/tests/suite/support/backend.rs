@@ -1,0 +1,48 @@
+//! The ways in which one call can run on this processor.
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use narrowcast::Isa;
+
+use super::flush::{flushing, is_flushing};
+
+/// An instruction set, with or without the caller's flush-to-zero flags.
+#[derive(Clone, Copy)]
+pub struct Backend {
+    pub isa: Isa,
+    pub flush: bool,
+}
+
+impl Backend {
+    /// Those that flush come first, so that tables are built under the flags too. Valgrind ignores
+    /// the flags, so it has none of them.
+    pub fn all() -> &'static [Self] {
+        static ALL: LazyLock<Vec<Backend>> = LazyLock::new(|| {
+            let flags: &[bool] = if flushing(is_flushing) { &[true, false] } else { &[false] };
+            let each_isa =
+                |&flush| Isa::available().into_iter().map(move |isa| Backend { isa, flush });
+            flags.iter().flat_map(each_isa).collect()
+        });
+        &ALL
+    }
+
+    pub fn run<T>(self, call: impl FnOnce(Isa) -> T) -> T {
+        if self.flush { flushing(|| call(self.isa)) } else { call(self.isa) }
+    }
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.isa, if self.flush { " under flush-to-zero" } else { "" })
+    }
+}
+
+/// Unwraps with the error's message.
+#[track_caller]
+pub fn ok<T>(result: narrowcast::Result<T>) -> T {
+    match result {
+        Ok(value) => value,
+        Err(error) => panic!("refused: {error}"),
+    }
+}
