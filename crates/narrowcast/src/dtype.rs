@@ -203,6 +203,12 @@ impl DType {
         if self.is_packed() { count / 2 } else { count * self.unit() }
     }
 
+    /// The elements in `bytes` bytes.
+    #[inline]
+    pub(crate) const fn count(self, bytes: usize) -> usize {
+        if self.is_packed() { 2 * bytes } else { bytes >> self.unit().trailing_zeros() }
+    }
+
     /// The least and the greatest finite value, rounded toward zero.
     pub(crate) fn range(self) -> (f64, f64) {
         let (below, max) = match self.format() {

@@ -3,7 +3,8 @@
 use std::hint::black_box;
 
 use narrowcast::{
-    Cast, DType, Dequantize, Function, Isa, Math, Multiply, Quantize, Rounding, ScaleRule, Scheme, Tensor, ViewMut,
+    Cast, DType, Dequantize, Function, Isa, Math, Multiply, Quantize, Rounding, ScaleRule, Scheme,
+    Tensor, ViewMut,
 };
 
 pub struct Job {
@@ -28,7 +29,8 @@ pub fn data(dtype: DType, shape: &[usize]) -> Tensor {
     };
     let scale = if dtype.is_float() { 2.0 } else { 1e6 };
     let values: Vec<f32> = (0..1 << 18).map(|_| (next() + next() + next()) * scale).collect();
-    let overflow = if dtype.is_float() { narrowcast::Overflow::Saturate } else { narrowcast::Overflow::Wrap };
+    let overflow =
+        if dtype.is_float() { narrowcast::Overflow::Saturate } else { narrowcast::Overflow::Wrap };
     let pattern = Cast::new().overflow(overflow).to_tensor(&values, dtype).unwrap();
     let mut tensor = Tensor::zeros(dtype, shape).unwrap();
     for piece in tensor.as_bytes_mut().chunks_mut(pattern.as_bytes().len()) {
@@ -62,12 +64,19 @@ pub fn measure(from: DType, to: DType, len: usize) -> Job {
 pub fn transposed(from: DType, to: DType, [rows, columns]: [usize; 2]) -> Job {
     let (source, mut target) = (data(from, &[rows, columns]), data(to, &[columns, rows]));
     let cast = caster(Rounding::NearestEven);
-    job(rows * columns, move || cast.run(&source.view().transpose(0, 1).unwrap(), &mut target).unwrap())
+    job(rows * columns, move || {
+        cast.run(&source.view().transpose(0, 1).unwrap(), &mut target).unwrap()
+    })
 }
 
 /// Rows of `columns` elements that lie `pitch` apart. The second operand has `b_shape` instead,
 /// if that is given.
-pub fn multiply(dtype: DType, scale: f32, [rows, columns, pitch]: [usize; 3], b_shape: Option<[usize; 2]>) -> Job {
+pub fn multiply(
+    dtype: DType,
+    scale: f32,
+    [rows, columns, pitch]: [usize; 3],
+    b_shape: Option<[usize; 2]>,
+) -> Job {
     let (a, mut target) = (data(dtype, &[rows, pitch]), data(dtype, &[rows, pitch]));
     let b = data(dtype, &b_shape.unwrap_or([rows, pitch]));
     let multiply = Multiply::new().scale(scale).threads(1).isa(isa());
@@ -96,12 +105,20 @@ pub fn dequantize(scheme: Scheme, to: DType, shape: [usize; 2]) -> Job {
     let mut target = data(to, &shape);
     let quantized = narrowcast::quantize(&target, scheme).unwrap();
     let dequantize = Dequantize::new(scheme).threads(1).isa(isa());
-    let dequantize = quantized.global_scale().into_iter().fold(dequantize, Dequantize::global_scale);
-    job(target.len(), move || dequantize.run(quantized.codes(), quantized.scales(), &mut target).unwrap())
+    let dequantize =
+        quantized.global_scale().into_iter().fold(dequantize, Dequantize::global_scale);
+    job(target.len(), move || {
+        dequantize.run(quantized.codes(), quantized.scales(), &mut target).unwrap()
+    })
 }
 
 /// A peer's conversion of a slice, where `from` and `to` carry its values from and to ours.
-pub fn peer<A: 'static, B: Clone + 'static>(from: fn(f32) -> A, zero: B, len: usize, convert: fn(&[A], &mut [B])) -> Job {
+pub fn peer<A: 'static, B: Clone + 'static>(
+    from: fn(f32) -> A,
+    zero: B,
+    len: usize,
+    convert: fn(&[A], &mut [B]),
+) -> Job {
     let source: Vec<A> = data(DType::F32, &[len]).iter().map(|value| from(value as f32)).collect();
     let mut target = vec![zero; len];
     job(len, move || convert(&source, black_box(&mut target)))
@@ -120,11 +137,16 @@ pub fn get_and_set(dtype: DType) -> Job {
         Ok(())
     }
     let mut matrix = data(dtype, &[SIDE, SIDE]);
-    job(SIDE * SIDE, move || visit(black_box(&mut matrix.view_mut()), black_box([SIDE; 2])).unwrap())
+    job(SIDE * SIDE, move || {
+        visit(black_box(&mut matrix.view_mut()), black_box([SIDE; 2])).unwrap()
+    })
 }
 
 /// The same loop on ndarray.
-pub fn ndarray_get_and_set<T: Copy + 'static>(from: impl Fn(f32) -> T + 'static, to: impl Fn(T) -> f32 + 'static) -> Job {
+pub fn ndarray_get_and_set<T: Copy + 'static>(
+    from: impl Fn(f32) -> T + 'static,
+    to: impl Fn(T) -> f32 + 'static,
+) -> Job {
     let values = data(DType::F32, &[SIDE * SIDE]).iter().map(|value| from(value as f32)).collect();
     let mut matrix = ndarray::Array2::from_shape_vec([SIDE, SIDE], values).unwrap();
     job(SIDE * SIDE, move || {

@@ -23,7 +23,13 @@ pub struct Row {
 struct Rows(Vec<Row>);
 
 impl Rows {
-    fn add(&mut self, name: String, against: &'static str, goal: impl Into<Option<f64>>, jobs: impl Fn() -> [Job; 2] + 'static) {
+    fn add(
+        &mut self,
+        name: String,
+        against: &'static str,
+        goal: impl Into<Option<f64>>,
+        jobs: impl Fn() -> [Job; 2] + 'static,
+    ) {
         self.0.push(Row { name, against, goal: goal.into(), jobs: Box::new(jobs) });
     }
 
@@ -52,7 +58,9 @@ fn casts(rows: &mut Rows) {
             rows.against_copy(narrow, wide, 0.7);
         }
     }
-    for (from, to) in [(Bf16, F16), (F64, Bf16), (F64, F32), (F32, U8), (U8, F32), (F32, I32), (I32, U8)] {
+    for (from, to) in
+        [(Bf16, F16), (F64, Bf16), (F64, F32), (F32, U8), (U8, F32), (F32, I32), (I32, U8)]
+    {
         rows.against_copy(from, to, None);
     }
     let jobs = || [job::measure(F32, Bf16, LARGE), cast(F32, Bf16, NearestEven, LARGE)];
@@ -81,7 +89,10 @@ fn peers(rows: &mut Rows) {
             });
             rows.add(format!("in cache, {} to f32", $dtype), "half", 1.5, || {
                 let convert = <[$half]>::convert_to_f32_slice;
-                [cast($dtype, F32, NearestEven, CACHED), peer($half::from_f32, 0.0, CACHED, convert)]
+                [
+                    cast($dtype, F32, NearestEven, CACHED),
+                    peer($half::from_f32, 0.0, CACHED, convert),
+                ]
             });
             rows.add(format!("get and set {}", $dtype), "ndarray with half", 0.67, || {
                 [job::get_and_set($dtype), job::ndarray_get_and_set($half::from_f32, $half::to_f32)]
@@ -113,18 +124,27 @@ fn views(rows: &mut Rows) {
 fn arithmetic(rows: &mut Rows) {
     const ROWS: usize = LARGE / 1000;
     let scales = [(U8, 1.0 / 255.0, "1/255"), (I16, 1.0 / 32768.0, "2^-15")];
-    for (dtype, scale, name) in scales.into_iter().chain([F16, Bf16, F32].map(|dtype| (dtype, 0.3, "0.3"))) {
+    for (dtype, scale, name) in
+        scales.into_iter().chain([F16, Bf16, F32].map(|dtype| (dtype, 0.3, "0.3")))
+    {
         let contiguous = move || multiply(dtype, scale, [1, LARGE, LARGE], None);
         let goal = if dtype == U8 { 0.65 } else { 0.75 };
-        rows.add(format!("multiply {dtype} at {name}"), "copy", goal, move || [contiguous(), copy(&[dtype; 3], LARGE)]);
+        rows.add(format!("multiply {dtype} at {name}"), "copy", goal, move || {
+            [contiguous(), copy(&[dtype; 3], LARGE)]
+        });
         rows.add(format!("multiply {dtype}, padded rows of 1000"), "contiguous", 0.85, move || {
             [multiply(dtype, scale, [ROWS, 1000, 1024], None), contiguous()]
         });
-        rows.add(format!("multiply {dtype}, a broadcast row of 1000"), "contiguous", 0.85, move || {
-            [multiply(dtype, scale, [ROWS, 1000, 1000], Some([1, 1000])), contiguous()]
-        });
+        rows.add(
+            format!("multiply {dtype}, a broadcast row of 1000"),
+            "contiguous",
+            0.85,
+            move || [multiply(dtype, scale, [ROWS, 1000, 1000], Some([1, 1000])), contiguous()],
+        );
     }
-    for (function, dtype) in [(Function::Exp, Bf16), (Function::Exp, F16), (Function::Log, Bf16), (Function::Log, F16)] {
+    for (function, dtype) in
+        [(Function::Exp, Bf16), (Function::Exp, F16), (Function::Log, Bf16), (Function::Log, F16)]
+    {
         let jobs = move || [job::math(function, dtype, LARGE), copy(&[dtype; 2], LARGE)];
         rows.add(format!("math {function} on {dtype}"), "copy", 0.25, jobs);
     }
@@ -138,12 +158,22 @@ fn quantization(rows: &mut Rows) {
         let fixed = (scheme.default_rule(), if scheme.needs_amax() { 0.4 } else { 0.6 });
         for (rule, goal) in [fixed].into_iter().chain(best) {
             for from in [F32, Bf16] {
-                rows.add(format!("quantize {from} to {scheme}, {rule}"), "plain cast", goal, move || {
-                    [job::quantize(from, scheme, rule, MATRIX), cast(from, element, NearestEven, LARGE)]
-                });
+                rows.add(
+                    format!("quantize {from} to {scheme}, {rule}"),
+                    "plain cast",
+                    goal,
+                    move || {
+                        [
+                            job::quantize(from, scheme, rule, MATRIX),
+                            cast(from, element, NearestEven, LARGE),
+                        ]
+                    },
+                );
             }
         }
-        let jobs = move || [job::dequantize(scheme, Bf16, MATRIX), cast(element, Bf16, NearestEven, LARGE)];
+        let jobs = move || {
+            [job::dequantize(scheme, Bf16, MATRIX), cast(element, Bf16, NearestEven, LARGE)]
+        };
         rows.add(format!("dequantize {scheme} to bf16"), "plain cast", None, jobs);
     }
 }

@@ -1,5 +1,6 @@
 //! Runs a pipeline over views: in blocks that fit the cache, and on threads.
 
+mod feed;
 mod scratch;
 mod threads;
 
@@ -7,6 +8,7 @@ use narrowcast_core::Rounding;
 use narrowcast_core::raw::Noise;
 use smallvec::SmallVec;
 
+use self::feed::{Feed, Supply};
 pub(crate) use self::scratch::with_buffers;
 pub use self::threads::available_threads;
 pub(crate) use self::threads::{in_order, workers};
@@ -17,8 +19,8 @@ use crate::view::{Plan, Sink, Source, Target, View, ViewMut, Walk};
 /// A job that moves more bytes than this is taken to leave the cache.
 const CACHE_BYTES: usize = 16 << 20;
 
-/// The elements of a block where one stage hands over to another.
-const BLOCK: usize = 1024;
+/// The bytes of buffers for a block, which stay in the first-level cache.
+const BLOCK_BYTES: usize = 8 << 10;
 
 /// The bytes of buffers for a block of a transposed loop, which needs long runs in both directions.
 const TILE_BYTES: usize = 64 << 10;
@@ -120,33 +122,34 @@ impl Job<'_> {
 
     fn task(&self, mut position: usize, mut sink: Sink<'_>, prefetch: bool) {
         let (spec, environment) = (&self.pipeline.spec, DefaultEnvironment::enter());
-        let buffer = |input: usize| self.sources.get(input).map_or(0, Source::buffer_width);
+        let supplies = [0, 1].map(|input| {
+            self.sources.get(input).map(|source| (source, Supply::of(source, position, sink.len())))
+        });
+        let [a, b] =
+            supplies.map(|supply| supply.map_or((0, 0), |(source, supply)| supply.buffer(source)));
         let noise = if self.indices.is_some() { 2 } else { 0 };
-        let widths =
-            [buffer(0), buffer(1), noise, self.pipeline.scratch_width(), sink.buffer_width()];
-        let block = match widths.iter().sum::<usize>() {
+        let (scratch, output) = (self.pipeline.scratch_width(), sink.buffer_width());
+        let block = match a.0 + b.0 + noise + scratch + output {
             0 => usize::MAX,
             width if self.tiled => 1 << (TILE_BYTES / width).ilog2(),
-            _ => BLOCK,
+            width => 1 << (BLOCK_BYTES / width).ilog2(),
         };
         let block = block.min(sink.len());
-        with_buffers(widths.map(|width| width * block), |[a, b, noise, scratch, output]| {
-            let mut filled = [false; 2];
+        let lens =
+            [a.0 * block + a.1, b.0 * block + b.1, noise * block, scratch * block, output * block];
+        with_buffers(lens, |[a, b, noise, scratch, output]| {
+            let mut feeds = [(supplies[0], a), (supplies[1], b)].map(|(supply, buffer)| {
+                supply.map(|(source, supply)| Feed::new(spec.isa, source, supply, block, buffer))
+            });
             while sink.len() > 0 {
-                let limits = self.sources.iter().map(|source| source.limit(position));
-                let count = sink.limit(limits.fold(block, usize::min));
-                let mut inputs: [&[u8]; 2] = [&[]; 2];
-                for (input, (source, buffer)) in
-                    self.sources.iter().zip([&mut *a, &mut *b]).enumerate()
-                {
-                    inputs[input] = if !source.is_constant() {
-                        source.read(spec.isa, position, count, buffer)
-                    } else if std::mem::replace(&mut filled[input], true) {
-                        buffer
-                    } else {
-                        source.read(spec.isa, position, block, buffer)
-                    };
-                }
+                let most = feeds
+                    .iter_mut()
+                    .flatten()
+                    .fold(block, |most, feed| most.min(feed.limit(position)));
+                let count = sink.limit(most);
+                let inputs = feeds
+                    .each_mut()
+                    .map(|feed| feed.as_mut().map_or(&[][..], |feed| feed.take(position, count)));
                 let noise = fill_noise(spec, self.indices, position, count, noise);
                 sink.write(spec.isa, &environment, count, output, |output| {
                     self.pipeline.run(Io { count, inputs, noise, output, prefetch }, scratch);

@@ -5,9 +5,9 @@ use narrowcast_core::{Format, Overflow, Rounding};
 
 use super::Spec;
 use super::decode::{Decode, FromBf16, FromF16, FromF32, FromInteger};
-use super::encode::{Encode, ToBf16, ToF16, ToF32, ToLanes, surely_finite};
+use super::encode::{Encode, ToBf16, ToF16, ToF32, ToLanes, rarely, surely_finite};
 use super::integer::{ROUNDS_TO_INTEGER, ToInteger};
-use super::round::lower;
+use super::round::{DETERMINISTIC, NEAREST, lower};
 use super::stage::{Kernel, Stage, Widths};
 use crate::dtype::DType;
 use crate::simd::{Output, each, load};
@@ -48,6 +48,7 @@ impl<D: Decode, E: Encode> Kernel for InF32<D, E> {
         };
         let finite = surely_finite::<S>(results);
         if !finite {
+            rarely();
             let nan = S::u32s::splat(simd, Format::F32.nan_code() as u32);
             results =
                 each!(i in 4 => results[i].is_nan().select(nan, results[i].to_bits()).bitcast());
@@ -89,8 +90,9 @@ impl<D: Decode, const BITS: usize, const WIDE: bool> Kernel for NearestProduct<D
             (a[i] * b[i]).mul_add_precise(self.scale, ROUNDS_TO_INTEGER)
         });
         let (min, max) = (self.range.0 + ROUNDS_TO_INTEGER, self.range.1 + ROUNDS_TO_INTEGER);
-        let words = each!(half in 2 => lower::<S>(each!(i in 2 => sums[2 * half + i].max(min).min(max).bitcast())));
-        ToInteger::<BITS, false>::store_words(simd, words, output);
+        let words =
+            each!(half in 2 => lower::<S>(each!(i in 2 => sums[2 * half + i].max(min).min(max))));
+        ToInteger::<BITS, DETERMINISTIC>::store_words(simd, words, output);
     }
 }
 
@@ -214,8 +216,8 @@ pub(super) fn fused(operands: [DType; 2], spec: &Spec) -> Option<Stage> {
         DType::I16 if product && shifts => Stage::new::<ShiftedProduct>,
         _ if !f32_suffices(operands, spec) => return None,
         DType::F32 => Stage::new::<InF32<FromF32, ToF32>>,
-        DType::Bf16 => Stage::new::<InF32<FromBf16, ToBf16<false>>>,
-        DType::F16 if nearest => Stage::new::<InF32<FromF16, ToF16<true, false>>>,
+        DType::Bf16 if nearest => Stage::new::<InF32<FromBf16, ToBf16<NEAREST>>>,
+        DType::F16 if nearest => Stage::new::<InF32<FromF16, ToF16<NEAREST>>>,
         _ => return None,
     };
     Some(stage(spec.target))

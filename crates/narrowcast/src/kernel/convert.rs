@@ -7,6 +7,8 @@ use super::Spec;
 use super::decode::{Decode, FromBf16, FromByte, FromF16, FromF32, FromF64, FromInteger};
 use super::encode::{Encode, ToBf16, ToByte, ToF16, ToF32, ToLanes, surely_finite};
 use super::integer::ToInteger;
+use super::nibbles::{Packing, Unpacking};
+use super::round::{DETERMINISTIC, NEAREST, STOCHASTIC};
 use super::stage::{Kernel, Stage, Widths};
 use crate::dtype::DType;
 use crate::simd::{Output, each, load};
@@ -69,18 +71,19 @@ pub(super) fn encode(spec: &Spec) -> Stage {
     let nearest = spec.rounding == Rounding::NearestEven;
     let stage = match (spec.target, spec.is_stochastic()) {
         (DType::F32, _) => stage::<FromF32, ToF32>,
-        (DType::Bf16, false) => stage::<FromF32, ToBf16<false>>,
-        (DType::Bf16, true) => stage::<FromF32, ToBf16<true>>,
-        (DType::F16, _) if nearest => stage::<FromF32, ToF16<true, false>>,
-        (DType::F16, false) => stage::<FromF32, ToF16<false, false>>,
-        (DType::F16, true) => stage::<FromF32, ToF16<false, true>>,
-        (DType::U8 | DType::I8, false) => stage::<FromF32, ToInteger<8, false>>,
-        (DType::U8 | DType::I8, true) => stage::<FromF32, ToInteger<8, true>>,
-        (DType::U16 | DType::I16, false) => stage::<FromF32, ToInteger<16, false>>,
-        (DType::U16 | DType::I16, true) => stage::<FromF32, ToInteger<16, true>>,
-        _ if nearest => stage::<FromF32, ToByte<true, false>>,
-        (_, false) => stage::<FromF32, ToByte<false, false>>,
-        (_, true) => stage::<FromF32, ToByte<false, true>>,
+        (DType::Bf16, _) if nearest => stage::<FromF32, ToBf16<NEAREST>>,
+        (DType::Bf16, false) => stage::<FromF32, ToBf16<DETERMINISTIC>>,
+        (DType::Bf16, true) => stage::<FromF32, ToBf16<STOCHASTIC>>,
+        (DType::F16, _) if nearest => stage::<FromF32, ToF16<NEAREST>>,
+        (DType::F16, false) => stage::<FromF32, ToF16<DETERMINISTIC>>,
+        (DType::F16, true) => stage::<FromF32, ToF16<STOCHASTIC>>,
+        (DType::U8 | DType::I8, false) => stage::<FromF32, ToInteger<8, DETERMINISTIC>>,
+        (DType::U8 | DType::I8, true) => stage::<FromF32, ToInteger<8, STOCHASTIC>>,
+        (DType::U16 | DType::I16, false) => stage::<FromF32, ToInteger<16, DETERMINISTIC>>,
+        (DType::U16 | DType::I16, true) => stage::<FromF32, ToInteger<16, STOCHASTIC>>,
+        _ if nearest => stage::<FromF32, ToByte<NEAREST>>,
+        (_, false) => stage::<FromF32, ToByte<DETERMINISTIC>>,
+        (_, true) => stage::<FromF32, ToByte<STOCHASTIC>>,
     };
     stage(DType::F32)
 }
@@ -88,19 +91,33 @@ pub(super) fn encode(spec: &Spec) -> Stage {
 /// Decoding and encoding in one kernel, for the pairs that the benchmark shows to gain from it.
 pub(super) fn fused(source: DType, spec: &Spec) -> Option<Stage> {
     let is_byte = |dtype: DType| dtype.is_float() && dtype.bits() <= 8;
-    let nearest = spec.rounding == Rounding::NearestEven;
     let stage = match (source, spec.target) {
         (DType::Bf16, DType::F32) => stage::<FromBf16, ToF32>,
         (DType::F16, DType::F32) => stage::<FromF16, ToF32>,
         (_, DType::F32 | DType::Bf16) if is_byte(source) && spec.keeps_infinity(source) => {
             if spec.target == DType::F32 { decode } else { Stage::new::<ByteToBf16> }
         }
-        _ if spec.is_stochastic() => return None,
-        (DType::F16, DType::Bf16) => stage::<FromF16, ToBf16<false>>,
-        (DType::F64, DType::Bf16) => stage::<FromF64, ToBf16<false>>,
-        (DType::Bf16, DType::F16) if nearest => stage::<FromBf16, ToF16<true, false>>,
-        (DType::Bf16, target) if nearest && is_byte(target) && target != DType::E8M0 => {
-            stage::<FromBf16, ToByte<true, false>>
+        _ if spec.rounding != Rounding::NearestEven => return None,
+        (DType::F16, DType::Bf16) => stage::<FromF16, ToBf16<NEAREST>>,
+        (DType::F64, DType::Bf16) => stage::<FromF64, ToBf16<NEAREST>>,
+        (DType::Bf16, DType::F16) => stage::<FromBf16, ToF16<NEAREST>>,
+        (DType::Bf16, target) if is_byte(target) && target != DType::E8M0 => {
+            stage::<FromBf16, ToByte<NEAREST>>
+        }
+        _ => return None,
+    };
+    Some(stage(source))
+}
+
+/// As `fused`, with the packing or unpacking of FP4 in the same kernel.
+pub(super) fn fused_with_nibbles(source: DType, spec: &Spec) -> Option<Stage> {
+    let stage = match (source, spec.target) {
+        (DType::E2M1Packed, DType::F32) => Stage::new::<Unpacking<Convert<FromByte, ToLanes>>>,
+        (DType::E2M1Packed, DType::Bf16) => Stage::new::<Unpacking<ByteToBf16>>,
+        _ if spec.rounding != Rounding::NearestEven => return None,
+        (DType::F32, DType::E2M1Packed) => Stage::new::<Packing<Convert<FromF32, ToByte<NEAREST>>>>,
+        (DType::Bf16, DType::E2M1Packed) => {
+            Stage::new::<Packing<Convert<FromBf16, ToByte<NEAREST>>>>
         }
         _ => return None,
     };

@@ -5,9 +5,9 @@ use narrowcast_core::raw::Bias;
 use narrowcast_core::{Overflow, Rounding};
 
 use super::Spec;
-use super::encode::{Encode, pair};
-use super::round::{Rounder, lower, signs};
-use crate::simd::{Group, Output, each};
+use super::encode::Encode;
+use super::round::{Kind, Rounder, STOCHASTIC, lower, pair, signs};
+use crate::simd::{Group, Output, each, pack};
 
 /// Adding this to a value below 2^22 leaves the nearest-even integer in the sum's low bits.
 pub(super) const ROUNDS_TO_INTEGER: f32 = 1.5 * (1 << 23) as f32;
@@ -15,15 +15,15 @@ pub(super) const ROUNDS_TO_INTEGER: f32 = 1.5 * (1 << 23) as f32;
 const SPAN: f32 = 65536.0;
 
 #[derive(Clone, Copy)]
-pub(super) struct ToInteger<const BITS: usize, const STOCHASTIC: bool> {
-    rounder: Rounder<STOCHASTIC>,
+pub(super) struct ToInteger<const BITS: usize, const KIND: Kind> {
+    rounder: Rounder<KIND>,
     min: f32,
     max: f32,
     wrap: bool,
     nearest: bool,
 }
 
-impl<const BITS: usize, const STOCHASTIC: bool> ToInteger<BITS, STOCHASTIC> {
+impl<const BITS: usize, const KIND: Kind> ToInteger<BITS, KIND> {
     /// Brings values within 16 bits. The limits are integers, so this commutes with rounding.
     #[inline(always)]
     fn reduce<S: Simd>(&self, simd: S, mut values: S::f32s, finite: bool) -> S::f32s {
@@ -38,20 +38,24 @@ impl<const BITS: usize, const STOCHASTIC: bool> ToInteger<BITS, STOCHASTIC> {
         values.is_infinite().select(clamped, wrapped)
     }
 
-    /// Stores the low bits of 16-bit lanes.
+    /// Stores the low bits of 16-bit lanes that are in packed order.
     #[inline(always)]
     pub fn store_words<S: Simd>(simd: S, words: [S::i16s; 2], mut out: Output<'_>) {
         if BITS == 8 {
-            out.store(simd, 0, words[0].cast_unsigned().narrow(words[1].cast_unsigned()));
+            out.store(
+                simd,
+                0,
+                pack::order_bytes::<S>(pack::bytes::<S>(words[0] & 0xff, words[1] & 0xff)),
+            );
         } else {
-            each!(half in 2 => out.store(simd, half, words[half]));
+            each!(half in 2 => out.store(simd, half, pack::order_words::<S>(words[half])));
         }
     }
 }
 
-impl<const BITS: usize, const STOCHASTIC: bool> Encode for ToInteger<BITS, STOCHASTIC> {
+impl<const BITS: usize, const KIND: Kind> Encode for ToInteger<BITS, KIND> {
     const BITS: usize = BITS;
-    const STOCHASTIC: bool = STOCHASTIC;
+    const STOCHASTIC: bool = KIND == STOCHASTIC;
 
     fn new(spec: &Spec) -> Self {
         Self {
@@ -73,18 +77,18 @@ impl<const BITS: usize, const STOCHASTIC: bool> Encode for ToInteger<BITS, STOCH
         out: Output<'_>,
     ) {
         let group = each!(i in 4 => self.reduce(simd, group[i], finite));
-        let words = if !STOCHASTIC && self.nearest {
-            each!(half in 2 => lower::<S>(each!(i in 2 => (group[2 * half + i] + ROUNDS_TO_INTEGER).bitcast())))
+        let words = if KIND != STOCHASTIC && self.nearest {
+            each!(half in 2 => lower::<S>(each!(i in 2 => group[2 * half + i] + ROUNDS_TO_INTEGER)))
         } else {
             each!(half in 2 => {
                 let pair = pair::<S>(group, half);
                 let whole = each!(i in 2 => pair[i].abs().to_int::<S::i32s>());
                 let fraction = each!(i in 2 => {
                     let fraction = pair[i].abs() - whole[i].to_float::<S::f32s>();
-                    Rounder::<STOCHASTIC>::truncate::<S>(fraction * SPAN)
+                    Rounder::<KIND>::truncate::<S>(fraction * SPAN)
                 });
-                let (signs, noise) = (signs::<S>(pair), Rounder::<STOCHASTIC>::noise::<S>(noise, half));
-                let magnitude = self.rounder.round(simd, lower::<S>(whole), lower::<S>(fraction), signs, noise);
+                let signs = signs::<S>(pair);
+                let magnitude = self.rounder.round::<S>([lower::<S>(whole), lower::<S>(fraction), signs], noise, half);
                 (magnitude ^ (signs >> 15)) - (signs >> 15)
             })
         };

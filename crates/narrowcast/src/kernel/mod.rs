@@ -8,6 +8,7 @@ mod convert;
 mod decode;
 mod encode;
 mod exact;
+mod grid;
 mod integer;
 mod lookup;
 pub(crate) mod loss;

@@ -1,4 +1,4 @@
-//! Between FP4 codes one to a byte and two to a byte.
+//! Between FP4 codes one to a byte and two to a byte, around another kernel.
 
 use fearless_simd::prelude::*;
 
@@ -7,12 +7,12 @@ use super::stage::{Kernel, Widths};
 use crate::dtype::DType;
 use crate::simd::{Output, each, load};
 
+/// Leaves bytes as they are.
 #[derive(Clone, Copy)]
-pub(super) struct Pack;
+pub(super) struct Same;
 
-impl Kernel for Pack {
-    const WIDTHS: Widths = Widths::new([8, 0], false, 4);
-    const STEP: usize = 2;
+impl Kernel for Same {
+    const WIDTHS: Widths = Widths::new([8, 0], false, 8);
 
     fn new(_: DType, _: &Spec) -> Self {
         Self
@@ -20,31 +20,53 @@ impl Kernel for Pack {
 
     #[inline(always)]
     fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], mut output: Output<'_>) {
-        let [low, high] = each!(i in 2 => {
-            let pairs: S::u16s = load(simd, inputs[0], i);
+        output.store(simd, 0, load::<S, S::u8s>(simd, inputs[0], 0));
+    }
+}
+
+/// Packs the output of a kernel that has one input and no noise.
+#[derive(Clone, Copy)]
+pub(super) struct Packing<K>(K);
+
+impl<K: Kernel> Kernel for Packing<K> {
+    const WIDTHS: Widths = Widths { output: 4, ..K::WIDTHS };
+    const STEP: usize = 2;
+
+    fn new(source: DType, spec: &Spec) -> Self {
+        Self(K::new(source, spec))
+    }
+
+    #[inline(always)]
+    fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], mut output: Output<'_>) {
+        let len = inputs[0].len() / 2;
+        let [low, high] = each!(half in 2 => {
+            let mut codes = S::u8s::splat(simd, 0);
+            self.0.step(simd, [&inputs[0][half * len..][..len], &[]], &[], Output::cached(codes.as_mut_slice()));
+            let pairs: S::u16s = codes.bitcast();
             pairs | (pairs >> 4)
         });
         output.store(simd, 0, low.narrow(high));
     }
 }
 
-/// Leaves the neighbour in the high nibble of even elements, where decoders ignore it.
+/// Unpacks the input of such a kernel. Even elements keep their neighbour in the high nibble,
+/// which decoders ignore.
 #[derive(Clone, Copy)]
-pub(super) struct Unpack;
+pub(super) struct Unpacking<K>(K);
 
-impl Kernel for Unpack {
-    const WIDTHS: Widths = Widths::new([4, 0], false, 8);
+impl<K: Kernel> Kernel for Unpacking<K> {
+    const WIDTHS: Widths = Widths { inputs: [4, 0], ..K::WIDTHS };
     const STEP: usize = 2;
 
-    fn new(_: DType, _: &Spec) -> Self {
-        Self
+    fn new(source: DType, spec: &Spec) -> Self {
+        Self(K::new(source, spec))
     }
 
     #[inline(always)]
     fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], mut output: Output<'_>) {
         let pairs: S::u8s = load(simd, inputs[0], 0);
-        let (low, high) = pairs.interleave(pairs >> 4);
-        output.store(simd, 0, low);
-        output.store(simd, 1, high);
+        let (codes, len): ([S::u8s; 2], _) =
+            (pairs.interleave(pairs >> 4).into(), output.bytes.len() / 2);
+        each!(half in 2 => self.0.step(simd, [codes[half].as_slice(), &[]], &[], output.part(half * len, len)));
     }
 }

@@ -2,9 +2,9 @@
 
 use narrowcast_core::raw::Encoder;
 use narrowcast_core::{Format, Overflow, Rounding};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
-use super::nibbles::{Pack, Unpack};
+use super::nibbles::{Packing, Same, Unpacking};
 use super::stage::{Io, Stage};
 use super::{Operation, Table, arithmetic, convert, exact, lookup, wide};
 use crate::dtype::DType;
@@ -73,12 +73,19 @@ impl Pipeline {
         let mut stages = Chain::new();
         build(&mut stages);
         if spec.target.is_packed() {
-            stages.push(Stage::new::<Pack>(DType::E2M1));
+            stages.push(Stage::new::<Packing<Same>>(DType::E2M1));
         }
         Self { spec, operands: Default::default(), stages }
     }
 
+    fn single(spec: Spec, stage: Stage) -> Self {
+        Self { spec, operands: Default::default(), stages: smallvec![stage] }
+    }
+
     pub fn cast(source: DType, spec: Spec) -> Self {
+        if let Some(stage) = convert::fused_with_nibbles(source, &spec) {
+            return Self::single(spec, stage);
+        }
         Self::new(spec, |stages| {
             stages.extend(unpack(source));
             cast(stages, source, &spec);
@@ -87,18 +94,17 @@ impl Pipeline {
 
     /// Copies bits.
     pub fn copy(isa: Isa, dtype: DType) -> Self {
-        let stages = [lookup::copy(dtype)].into_iter().collect();
-        Self { spec: Spec::exact(isa, dtype), operands: Default::default(), stages }
+        Self::single(Spec::exact(isa, dtype), lookup::copy(dtype))
     }
 
     /// From f64 to f32 rounded to odd, as an input to another pipeline.
     pub fn to_odd_f32(isa: Isa) -> Self {
-        Self::new(Spec::exact(isa, DType::F32), |stages| stages.push(convert::decode(DType::F64)))
+        Self::single(Spec::exact(isa, DType::F32), convert::decode(DType::F64))
     }
 
     pub fn arithmetic(operands: [DType; 2], spec: Spec) -> Self {
         if let Some(stage) = arithmetic::fused(operands, &spec) {
-            return Self::new(spec, |stages| stages.push(stage));
+            return Self::single(spec, stage);
         }
         let pipeline = Self::new(spec, |stages| {
             if let Some(stage) = arithmetic::nearest_product(operands, &spec) {
@@ -118,7 +124,7 @@ impl Pipeline {
 
     pub fn function(isa: Isa, dtype: DType, table: Table) -> Self {
         let spec = Spec { table, ..Spec::exact(isa, dtype) };
-        Self::new(spec, |stages| stages.push(lookup::function(dtype, table)))
+        Self::single(spec, lookup::function(dtype, table))
     }
 
     pub fn abs(isa: Isa, dtype: DType) -> Self {
@@ -140,13 +146,25 @@ impl Pipeline {
 
     /// The bytes of scratch memory that `run` needs for each element.
     pub fn scratch_width(&self) -> usize {
-        let operands = self.operands.iter().any(|stages| !stages.is_empty());
-        self.slot_width() * if operands { 4 } else { (self.stages.len() - 1).min(2) }
+        self.slot_width() * if self.decodes_operands() { 4 } else { (self.stages.len() - 1).min(2) }
     }
 
+    #[inline]
     pub fn run(&self, io: Io<'_>, scratch: &mut [u8]) {
+        match (&self.stages[..], self.decodes_operands()) {
+            ([only], false) => (only.run)(only.source, &self.spec, io),
+            _ => self.run_stages(io, scratch),
+        }
+    }
+
+    #[inline]
+    fn decodes_operands(&self) -> bool {
+        self.operands.iter().any(|stages| !stages.is_empty())
+    }
+
+    fn run_stages(&self, io: Io<'_>, scratch: &mut [u8]) {
         let slot = self.slot_width() * io.count;
-        if self.operands.iter().all(|stages| stages.is_empty()) {
+        if !self.decodes_operands() {
             return self.chain(&self.stages, io, scratch, slot);
         }
         let (decoded, scratch) = scratch.split_at_mut(2 * slot);
@@ -196,7 +214,7 @@ impl Pipeline {
 }
 
 fn unpack(source: DType) -> Option<Stage> {
-    source.is_packed().then(|| Stage::new::<Unpack>(source))
+    source.is_packed().then(|| Stage::new::<Unpacking<Same>>(source))
 }
 
 fn decode(source: DType) -> Option<Stage> {

@@ -1,13 +1,20 @@
 //! Rounding in 16-bit lanes: a whole part, and a fraction whose carry rounds it up.
 
 use fearless_simd::prelude::*;
+use narrowcast_core::Rounding;
 use narrowcast_core::raw::Bias;
 
-use crate::simd::{each, load};
+use crate::simd::{Group, load, pack};
 
-/// A rounding mode. The deterministic ones differ in data alone, so one kernel serves them all.
+/// The kinds of rounding that have a kernel each. The deterministic modes differ in data alone, so
+/// one kernel serves them all, and nearest-even has its own only for speed.
+pub(super) type Kind = u8;
+pub(super) const NEAREST: Kind = 0;
+pub(super) const DETERMINISTIC: Kind = 1;
+pub(super) const STOCHASTIC: Kind = 2;
+
 #[derive(Clone, Copy)]
-pub(super) struct Rounder<const STOCHASTIC: bool> {
+pub(super) struct Rounder<const KIND: Kind> {
     /// The largest fraction that does not carry, for a positive even whole part. It is offset by
     /// 2^15, because AVX2 compares only signed lanes.
     threshold: i16,
@@ -16,9 +23,10 @@ pub(super) struct Rounder<const STOCHASTIC: bool> {
     parity: i16,
 }
 
-impl<const STOCHASTIC: bool> Rounder<STOCHASTIC> {
+impl<const KIND: Kind> Rounder<KIND> {
+    #[inline(always)]
     pub fn new(bias: Bias) -> Self {
-        let [positive, negative] = [bias.positive, bias.negative].map(|bias| (bias >> 48) as i16);
+        let (positive, negative) = ((bias.positive >> 48) as i16, (bias.negative >> 48) as i16);
         Self {
             threshold: positive ^ i16::MAX,
             flip: positive ^ negative,
@@ -26,28 +34,21 @@ impl<const STOCHASTIC: bool> Rounder<STOCHASTIC> {
         }
     }
 
-    /// Rounds a magnitude. `signs` has each value's sign, and `noise` starts at these lanes.
+    /// Rounds the magnitudes of one `half` of a group, in packed order. `signs` has their signs.
     #[inline(always)]
     pub fn round<S: Simd>(
-        &self,
-        simd: S,
-        whole: S::i16s,
-        fraction: S::i16s,
-        signs: S::i16s,
+        self,
+        [whole, fraction, signs]: [S::i16s; 3],
         noise: &[u8],
+        half: usize,
     ) -> S::i16s {
-        let threshold = if STOCHASTIC {
-            load::<S, S::i16s>(simd, noise, 0) ^ i16::MAX
+        let mode = if KIND == NEAREST { Self::new(Bias::new(Rounding::NearestEven)) } else { self };
+        let threshold = if KIND == STOCHASTIC {
+            pack::order_words::<S>(load(whole.token(), noise, half)) ^ i16::MAX
         } else {
-            (((signs >> 15) & self.flip) ^ self.threshold) - (whole & self.parity)
+            (((signs >> 15) & mode.flip) ^ mode.threshold) - (whole & mode.parity)
         };
         whole - (fraction ^ i16::MIN).simd_gt(threshold).to_vector()
-    }
-
-    /// The noise of a group's first or second vector of 16-bit lanes.
-    #[inline(always)]
-    pub fn noise<S: Simd>(noise: &[u8], half: usize) -> &[u8] {
-        if STOCHASTIC { &noise[half * S::u8s::LEN..] } else { noise }
     }
 
     /// The integer part of a non-negative value, whose last bit stands for all that follow it. The
@@ -55,7 +56,7 @@ impl<const STOCHASTIC: bool> Rounder<STOCHASTIC> {
     #[inline(always)]
     pub fn truncate<S: Simd>(value: S::f32s) -> S::i32s {
         let whole: S::i32s = value.to_int();
-        if STOCHASTIC {
+        if KIND == STOCHASTIC {
             return whole;
         }
         let inexact = whole.to_float::<S::f32s>().simd_lt(value);
@@ -63,21 +64,26 @@ impl<const STOCHASTIC: bool> Rounder<STOCHASTIC> {
     }
 }
 
-/// The upper halves of 32-bit lanes.
+/// The first or the second two vectors of a group.
 #[inline(always)]
-pub(super) fn upper<S: Simd>(pair: [S::i32s; 2]) -> S::i16s {
-    let [low, high] = each!(i in 2 => pair[i] >> 16);
-    low.saturating_narrow(high)
+pub(super) fn pair<S: Simd>(group: Group<S>, half: usize) -> [S::f32s; 2] {
+    [group[2 * half], group[2 * half + 1]]
 }
 
-/// The lower halves of 32-bit lanes.
+/// The upper halves of 32-bit lanes, in packed order.
 #[inline(always)]
-pub(super) fn lower<S: Simd>(pair: [S::i32s; 2]) -> S::i16s {
-    pair[0].cast_unsigned().narrow(pair[1].cast_unsigned()).cast_signed()
+pub(super) fn upper<S: Simd>([low, high]: [impl Bytes<Bytes = S::u8s>; 2]) -> S::i16s {
+    pack::upper::<S>(low.bitcast(), high.bitcast())
 }
 
-/// 16-bit lanes with the signs of two vectors of floats.
+/// The lower halves of 32-bit lanes, in packed order.
 #[inline(always)]
-pub(super) fn signs<S: Simd>(pair: [S::f32s; 2]) -> S::i16s {
-    pair[0].bitcast::<S::i32s>().saturating_narrow(pair[1].bitcast())
+pub(super) fn lower<S: Simd>([low, high]: [impl Bytes<Bytes = S::u8s>; 2]) -> S::i16s {
+    pack::lower::<S>(low.bitcast(), high.bitcast())
+}
+
+/// 16-bit lanes with the signs of 32-bit lanes, in packed order.
+#[inline(always)]
+pub(super) fn signs<S: Simd>([low, high]: [impl Bytes<Bytes = S::u8s>; 2]) -> S::i16s {
+    pack::words::<S>(low.bitcast(), high.bitcast())
 }

@@ -60,28 +60,30 @@ impl Stage {
 
 fn run<K: Kernel>(source: DType, spec: &Spec, io: Io<'_>) {
     let kernel = K::new(source, spec);
-    let step = K::STEP * dispatch!(spec.isa, simd => vector_bytes(simd));
-    cover(io, K::WIDTHS, step, &|io| dispatch!(spec.isa, simd => steps(simd, kernel, io)));
-}
-
-#[inline(always)]
-fn vector_bytes<S: Simd>(_: S) -> usize {
-    S::u8s::LEN
+    let step = K::STEP * spec.isa.vector_bytes();
+    let steps = |io: Io<'_>| dispatch!(spec.isa, simd => steps(simd, kernel, io));
+    if io.count & (step - 1) == 0 && !io.output.streams() {
+        return steps(io);
+    }
+    cover(io, K::WIDTHS, step, &steps);
 }
 
 #[inline(always)]
 fn steps<S: Simd, K: Kernel>(simd: S, kernel: K, mut io: Io<'_>) {
-    let step = K::STEP * S::u8s::LEN;
+    let bytes = |bits: usize| bits * K::STEP * S::u8s::LEN / 8;
     let Widths { inputs: [a, b], noise, output } = K::WIDTHS;
-    let [a, b, noise, output] = [a * step / 8, b * step / 8, noise * step / 8, output * step / 8];
-    for index in 0..io.count / step {
-        let inputs = [&io.inputs[0][index * a..][..a], &io.inputs[1][index * b..][..b]];
+    // The first input stands in for one that is absent, so that all are cut to one count.
+    let first = io.inputs[0].chunks_exact(bytes(a));
+    let second = if b == 0 { first.clone() } else { io.inputs[1].chunks_exact(bytes(b)) };
+    let noises = if noise == 0 { first.clone() } else { io.noise.chunks_exact(bytes(noise)) };
+    let outputs = io.output.part(0, io.count * output / 8).chunks(bytes(output));
+    for (((first, second), noise), output) in first.zip(second).zip(noises).zip(outputs) {
         if io.prefetch {
-            prefetch_ahead(inputs[0]);
-            prefetch_ahead(inputs[1]);
+            prefetch_ahead(first);
+            prefetch_ahead(if b == 0 { &[] } else { second });
+            prefetch_ahead(if output.streams() { &[] } else { output.bytes });
         }
-        let noise = &io.noise[index * noise..][..noise];
-        kernel.step(simd, inputs, noise, io.output.part(index * output, output));
+        kernel.step(simd, [first, second], noise, output);
     }
 }
 
@@ -94,8 +96,8 @@ fn cover(mut io: Io<'_>, widths: Widths, step: usize, steps: &dyn Fn(Io<'_>)) {
     let (mut head, mut multiple) = (0, step);
     if io.output.streams() {
         let gap = io.output.bytes.as_ptr().addr().wrapping_neg() % LINE;
-        head = (gap * 8 / widths.output).min(io.count);
-        multiple = step.max(LINE * 8 / widths.output);
+        head = ((gap * 8) >> widths.output.ilog2()).min(io.count);
+        multiple = step.max((LINE * 8) >> widths.output.ilog2());
     }
     // Packed data splits only between bytes.
     if widths.inputs[0] == 4 {
@@ -132,10 +134,15 @@ fn edge(
     range: std::ops::Range<usize>,
     steps: &dyn Fn(Io<'_>),
 ) {
-    let mut result = [0; STEP_BYTES];
-    let output = Output::cached(&mut result);
+    let bytes = |count: usize| count * widths.output / 8;
     let start = range.start.min(io.count.saturating_sub(step));
     let ([a, b], noise) = from(io, widths, start);
+    if io.count >= step && !io.output.streams() {
+        let output = io.output.part(bytes(start), bytes(step));
+        return steps(Io { count: step, inputs: [a, b], noise, output, prefetch: io.prefetch });
+    }
+    let mut result = [0; STEP_BYTES];
+    let output = Output::cached(&mut result);
     if io.count >= step {
         steps(Io { count: step, inputs: [a, b], noise, output, prefetch: io.prefetch });
     } else {
@@ -148,7 +155,6 @@ fn edge(
         let [a, b, noise] = &padded;
         steps(Io { count: step, inputs: [a, b], noise, output, prefetch: false });
     }
-    let bytes = |count: usize| count * widths.output / 8;
     io.output.bytes[bytes(range.start)..bytes(range.end)]
         .copy_from_slice(&result[bytes(range.start - start)..bytes(range.end - start)]);
 }

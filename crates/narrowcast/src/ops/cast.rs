@@ -1,6 +1,6 @@
 //! Casts between any two types.
 
-use super::measure::measure_cast;
+use super::measure::{measure_cast, measure_pair};
 use super::options::option_methods;
 use super::{Loss, Options};
 use crate::dtype::DType;
@@ -78,6 +78,15 @@ impl Cast {
     /// Reports what a cast to `dtype` would lose, without keeping the result.
     pub fn loss(&self, source: &(impl AsView + ?Sized), dtype: DType) -> Result<Loss> {
         measure_cast(&self.options, &source.as_view(), dtype, None)
+    }
+
+    /// [`Loss::between`] on this cast's threads and instruction set.
+    pub fn compare(
+        &self,
+        original: &(impl AsView + ?Sized),
+        converted: &(impl AsView + ?Sized),
+    ) -> Result<Loss> {
+        measure_pair(&self.options, &original.as_view(), &converted.as_view())
     }
 
     /// Casts `source` into a new tensor.

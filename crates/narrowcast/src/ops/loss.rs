@@ -1,6 +1,6 @@
 //! The loss report.
 
-use super::measure::measure_pair;
+use super::Cast;
 use crate::error::Result;
 use crate::view::AsView;
 
@@ -41,7 +41,7 @@ impl Loss {
         original: &(impl AsView + ?Sized),
         converted: &(impl AsView + ?Sized),
     ) -> Result<Self> {
-        measure_pair(&original.as_view(), &converted.as_view())
+        Cast::new().compare(original, converted)
     }
 
     /// The number of elements.

@@ -72,9 +72,13 @@ pub(super) fn measure_cast(
     Ok(total)
 }
 
-pub(super) fn measure_pair(original: &View<'_>, converted: &View<'_>) -> Result<Loss> {
+pub(super) fn measure_pair(
+    options: &Options,
+    original: &View<'_>,
+    converted: &View<'_>,
+) -> Result<Loss> {
     same_shape(original.shape(), converted.shape())?;
-    let (len, isa) = (original.len(), Isa::detect());
+    let (len, isa) = (original.len(), options.isa);
     let meter = Meter::new(isa, [original.dtype(), converted.dtype()], None);
     let sources = [Source::row_major(original), Source::row_major(converted)];
     let work = |(start, len)| {
@@ -88,7 +92,7 @@ pub(super) fn measure_pair(original: &View<'_>, converted: &View<'_>) -> Result<
         })
     };
     let mut total = Loss::default();
-    in_order(workers(0, len), tasks(len), work, |loss| total = total.merge(loss));
+    in_order(workers(options.threads, len), tasks(len), work, |loss| total = total.merge(loss));
     Ok(total)
 }
 

@@ -10,6 +10,9 @@ use fearless_simd::Level;
 use fearless_simd::prelude::*;
 use narrowcast_core::Rounding;
 
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+use super::register::{from_register, register};
+
 /// One vector of f16 codes as f32, if the processor can do that.
 #[inline(always)]
 pub(crate) fn widen_f16<S: Simd>(simd: S, codes: &[u8]) -> Option<[S::f32s; 2]> {
@@ -67,19 +70,6 @@ pub(crate) fn narrow_f16<S: Simd>(simd: S, pair: [S::f32s; 2], mode: Rounding) -
             None
         }
     }
-}
-
-// Generic code cannot name a register type, so values cross over as bytes, which costs nothing.
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-#[inline(always)]
-fn from_register<S: Simd, V: Bytes<Bytes = S::u8s>>(simd: S, register: impl bytemuck::Pod) -> V {
-    super::load(simd, bytemuck::bytes_of(&register), 0)
-}
-
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-#[inline(always)]
-fn register<R: bytemuck::Pod>(lanes: &[impl bytemuck::Pod]) -> R {
-    bytemuck::pod_read_unaligned(bytemuck::must_cast_slice(lanes))
 }
 
 fearless_simd::kernel!(

@@ -86,6 +86,17 @@ impl Isa {
         }
     }
 
+    #[inline]
+    pub(crate) fn vector_bytes(self) -> usize {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Token::Avx2(_) => 32,
+            #[cfg(target_arch = "x86_64")]
+            Token::Avx512(_) => 64,
+            _ => 16,
+        }
+    }
+
     fn each() -> impl Iterator<Item = Self> {
         let tokens = [
             Some(Token::Scalar),

@@ -76,6 +76,12 @@ impl<'a> Output<'a> {
         Output { bytes: &mut self.bytes[start..][..len], stream: self.stream }
     }
 
+    #[inline(always)]
+    pub fn chunks(self, len: usize) -> impl Iterator<Item = Self> {
+        let stream = self.stream;
+        self.bytes.chunks_exact_mut(len).map(move |bytes| Self { bytes, stream })
+    }
+
     /// Writes vector number `index`.
     #[inline(always)]
     pub fn store<S: Simd>(&mut self, simd: S, index: usize, value: impl Bytes<Bytes = S::u8s>) {

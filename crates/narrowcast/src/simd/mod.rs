@@ -4,6 +4,9 @@ mod environment;
 mod f16;
 mod isa;
 mod memory;
+pub(crate) mod pack;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod register;
 
 pub(crate) use environment::DefaultEnvironment;
 pub(crate) use f16::{narrow_f16, widen_f16};

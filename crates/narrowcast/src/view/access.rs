@@ -17,19 +17,23 @@ impl View<'_> {
     /// The element at `index`, as the nearest f32. Trailing indices that are left out count as 0.
     #[inline(always)]
     pub fn get(&self, index: impl AsRef<[usize]>) -> Result<f32> {
-        let offset = self.layout.locate(index.as_ref())?;
+        let Some(offset) = self.shortcut.locate(index.as_ref()) else { return self.get_any(index) };
         let address = self.base.wrapping_add(offset);
-        // SAFETY: `locate` gave the offset of an element, and each read has that element's size.
+        // SAFETY: the shortcut gave the offset of an element, of one of these three types.
         Ok(unsafe {
             match self.dtype() {
-                DType::Bf16 if !self.swapped => address.cast::<Bf16>().read_unaligned().to_f32(),
-                DType::F16 if !self.swapped => address.cast::<F16>().read_unaligned().to_f32(),
-                _ => {
-                    let value = decode(self.dtype(), self.code(offset), Rounding::Odd);
-                    f32::from_bits(Format::F32.encode(value, Mode::DEFAULT) as u32)
-                }
+                DType::Bf16 => address.cast::<Bf16>().read_unaligned().to_f32(),
+                DType::F16 => address.cast::<F16>().read_unaligned().to_f32(),
+                _ => f32::from_bits(quiet(address.cast::<u32>().read_unaligned())),
             }
         })
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn get_any(&self, index: impl AsRef<[usize]>) -> Result<f32> {
+        let value = decode(self.dtype(), self.code_at(index.as_ref())?, Rounding::Odd);
+        Ok(f32::from_bits(Format::F32.encode(value, Mode::DEFAULT) as u32))
     }
 
     /// The element at `index`, as the nearest f64.
@@ -138,23 +142,28 @@ impl ViewMut<'_> {
     /// Rounds `value` into the element at `index`, and returns the view so that calls chain.
     #[inline(always)]
     pub fn set(&mut self, index: impl AsRef<[usize]>, value: f32) -> Result<&mut Self> {
-        let index = index.as_ref();
-        let address = self.view.base.cast_mut().wrapping_add(self.view.layout.locate(index)?);
         let plain =
             matches!((self.rounding, self.overflow), (Rounding::NearestEven, Overflow::Standard));
-        // SAFETY: `locate` gave the offset of an element, and each write has that element's size.
+        let Some(offset) = self.view.shortcut.locate(index.as_ref()).filter(|_| plain) else {
+            self.set_any(index, value)?;
+            return Ok(self);
+        };
+        let address = self.view.base.cast_mut().wrapping_add(offset);
+        // SAFETY: the shortcut gave the offset of an element, of one of these three types.
         unsafe {
             match self.dtype() {
-                DType::Bf16 if plain && !self.view.swapped => {
-                    address.cast::<Bf16>().write_unaligned(Bf16::from_f32(value))
-                }
-                DType::F16 if plain && !self.view.swapped => {
-                    address.cast::<F16>().write_unaligned(F16::from_f32(value))
-                }
-                _ => return self.set_f64(index, Format::F32.decode(value.to_bits().into())),
+                DType::Bf16 => address.cast::<Bf16>().write_unaligned(Bf16::from_f32(value)),
+                DType::F16 => address.cast::<F16>().write_unaligned(F16::from_f32(value)),
+                _ => address.cast::<u32>().write_unaligned(quiet(value.to_bits())),
             }
         }
         Ok(self)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn set_any(&mut self, index: impl AsRef<[usize]>, value: f32) -> Result<()> {
+        self.set_f64(index, Format::F32.decode(value.to_bits().into())).map(drop)
     }
 
     /// As [`set`](Self::set), rounding once from an f64.
@@ -269,6 +278,12 @@ unsafe fn write_code(base: *mut u8, offset: usize, dtype: DType, swapped: bool, 
             _ => base.add(offset).cast::<u64>().write_unaligned(code),
         }
     }
+}
+
+/// The bits of an f32, with a NaN made quiet.
+#[inline]
+fn quiet(bits: u32) -> u32 {
+    if Format::F32.is_nan(bits.into()) { bits | Format::F32.nan_code() as u32 } else { bits }
 }
 
 /// The value of an integer's bits.

@@ -6,6 +6,7 @@ use std::ops::RangeBounds;
 
 use narrowcast_core::{Overflow, Rounding};
 
+use super::shortcut::Shortcut;
 use super::{Layout, Slab};
 use crate::dtype::DType;
 use crate::element::Element;
@@ -28,6 +29,7 @@ pub struct View<'a> {
     pub(super) base: *const u8,
     pub(super) layout: Layout,
     pub(super) swapped: bool,
+    pub(super) shortcut: Shortcut,
     /// The length of the buffer at `base`, if all of it is borrowed and not only the elements.
     buffer_bytes: Option<usize>,
     memory: PhantomData<&'a [u8]>,
@@ -73,7 +75,14 @@ pub(super) fn filling(bytes: usize, dtype: DType, shape: &[usize]) -> Result<Lay
 impl<'a> View<'a> {
     /// The caller has checked `layout` against the buffer, which it borrows for `'a`.
     fn over(base: *const u8, buffer_bytes: Option<usize>, layout: Layout) -> Self {
-        Self { base, layout, swapped: false, buffer_bytes, memory: PhantomData }
+        Self {
+            base,
+            shortcut: Shortcut::new(&layout, false),
+            layout,
+            swapped: false,
+            buffer_bytes,
+            memory: PhantomData,
+        }
     }
 
     /// A view of memory that Rust does not own. `first` points to the element whose indices are
@@ -113,7 +122,8 @@ impl<'a> View<'a> {
     }
 
     fn transform(self, change: impl FnOnce(Layout) -> Result<Layout>) -> Result<Self> {
-        Ok(Self { layout: change(self.layout)?, ..self })
+        let layout = change(self.layout)?;
+        Ok(Self { shortcut: Shortcut::new(&layout, self.swapped), layout, ..self })
     }
 
     fn inner(&self) -> &Self {
@@ -289,6 +299,7 @@ macro_rules! shared {
             pub fn swap_bytes(mut self) -> Self {
                 let view = self.inner_mut();
                 view.swapped ^= view.layout.dtype.bits() > 8;
+view.shortcut = Shortcut::new(&view.layout, view.swapped);
                 self
             }
 

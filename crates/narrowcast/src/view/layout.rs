@@ -271,30 +271,16 @@ impl Layout {
     }
 
     /// The offset of the element at `index`. Trailing indices that are left out count as 0.
-    #[inline(always)]
     pub(super) fn locate(&self, index: &[usize]) -> Result<usize> {
-        let (shape, strides) = (self.shape(), self.strides.as_slice());
-        let mut inside = index.len() <= shape.len().min(strides.len());
-        let mut offset = self.offset;
-        if inside {
-            for ((&at, &len), &stride) in
-                index.iter().zip(&shape[..index.len()]).zip(&strides[..index.len()])
-            {
-                inside &= at < len;
-                offset = offset.wrapping_add(at.wrapping_mul(stride as usize));
-            }
-        }
-        if inside && (index.len() == shape.len() || !self.is_empty()) {
-            Ok(offset)
-        } else {
-            Err(self.outside(index.into()))
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn outside(&self, index: Vec<usize>) -> crate::Error {
-        error!(Index, "the index {index:?} is outside the shape {:?}", self.shape())
+        let inside = index.iter().zip(&self.shape).all(|(at, len)| at < len);
+        ensure!(
+            inside && index.len() <= self.rank() && !self.is_empty(),
+            Index,
+            "the index {index:?} is outside the shape {:?}",
+            self.shape()
+        );
+        let steps = index.iter().zip(&self.strides).map(|(&at, stride)| at as isize * stride);
+        Ok(self.offset.wrapping_add_signed(steps.sum()))
     }
 
     /// The row-major position of an `index` that `locate` accepts.

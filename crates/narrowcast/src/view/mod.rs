@@ -8,6 +8,7 @@ mod layout;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 mod plan;
+mod shortcut;
 mod stream;
 mod tensor;
 mod transform;

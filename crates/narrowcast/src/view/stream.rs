@@ -13,6 +13,9 @@ use crate::simd::{DefaultEnvironment, Isa, LINE, Output};
 /// Rows this long are worth a block of their own, which spares them the copy.
 const LONG_ROW: usize = 256;
 
+/// In rows of fewer bytes, the cache lines at their ends outweigh the gain of streaming stores.
+const STREAMED_ROW: usize = 8192;
+
 /// The elements of a view in the order of a loop. A pair of packed elements counts as one.
 #[derive(Clone)]
 struct Cells {
@@ -123,19 +126,15 @@ impl<'a> Source<'a> {
         self.cells.dtype
     }
 
-    /// The bytes of buffer that `read` needs for an element, if blocks end where `limit` says.
-    pub fn buffer_width(&self) -> usize {
-        if self.cells.has_long_rows() { 0 } else { self.dtype().unit() }
-    }
-
-    /// The longest block at `position` that needs no buffer, if rows are long.
+    /// The bytes from `position` to the end of its row, if rows are long enough to use in place.
     #[inline]
-    pub fn limit(&self, position: usize) -> usize {
-        if self.cells.has_long_rows() {
-            self.cells.run(self.start + position).1
-        } else {
-            usize::MAX
-        }
+    pub fn row(&self, position: usize) -> Option<&'a [u8]> {
+        assert!(self.start + position < self.len);
+        self.cells.has_long_rows().then(|| {
+            let (address, run) = self.cells.run(self.start + position);
+            // SAFETY: contiguous elements of the view, which no sink writes.
+            unsafe { std::slice::from_raw_parts(address, self.dtype().bytes(run)) }
+        })
     }
 
     /// The bytes of `len` elements from `position`, in place or in `buffer`.
@@ -166,9 +165,14 @@ impl<'a> Source<'a> {
         buffer
     }
 
-    /// Whether all blocks of one length are the same.
-    pub fn is_constant(&self) -> bool {
-        matches!(self.cells.walk.axes[..], [axis] if axis.stride == 0)
+    /// After how many elements all repeats, if the outermost axis is broadcast.
+    pub fn period(&self) -> Option<usize> {
+        let outermost = self.cells.walk.axes.last().filter(|axis| axis.stride == 0)?;
+        Some(self.len / outermost.len)
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
     }
 }
 
@@ -229,7 +233,8 @@ impl<'a> Sink<'a> {
 
     /// Lets stores bypass the cache, unless reading has brought the lines there anyway.
     pub fn stream(&mut self) {
-        self.stream = !self.in_place;
+        let row = self.cells.walk.axes[0].len * self.dtype().unit();
+        self.stream = !self.in_place && (row >= STREAMED_ROW || !self.cells.has_long_rows());
     }
 
     /// Hands the first `len` positions to another sink.

@@ -33,12 +33,12 @@ pub(super) fn amax(options: &Options, view: &View<'_>) -> f32 {
 
 /// The largest finite magnitude in `range`.
 fn largest(isa: Isa, source: &Source<'_>, range: Range<usize>, buffer: &mut [u8]) -> f32 {
-    let step = if source.buffer_width() == 0 && source.limit(range.start) >= range.len() {
-        usize::MAX
-    } else {
-        BLOCK
-    };
-    cut(range, step).fold(0.0, |amax, block| {
+    if let Some(bytes) =
+        source.row(range.start).and_then(|row| row.get(..source.dtype().bytes(range.len())))
+    {
+        return scaled::finite_max(isa, source.dtype(), bytes);
+    }
+    cut(range, BLOCK).fold(0.0, |amax, block| {
         amax.max(scaled::finite_max(
             isa,
             source.dtype(),

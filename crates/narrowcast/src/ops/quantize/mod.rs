@@ -27,9 +27,7 @@ fn check_source(dtype: DType, role: &str) -> Result<()> {
 /// # Ok::<(), narrowcast::Error>(())
 /// ```
 pub fn amax(source: &(impl AsView + ?Sized)) -> Result<f32> {
-    let source = source.as_view();
-    check_source(source.dtype(), "the input of amax")?;
-    Ok(encode::amax(&Options::default(), &source))
+    Quantize::new(Scheme::Fp8Tensor).find_amax(source)
 }
 
 /// Quantizes `source` with the scheme's default rule, to nearest-even.
@@ -93,6 +91,13 @@ impl Quantize {
     #[must_use]
     pub fn scale_dtype(self, scale_dtype: DType) -> Self {
         Self { scale_dtype, ..self }
+    }
+
+    /// [`amax`] on this builder's threads and instruction set.
+    pub fn find_amax(&self, source: &(impl AsView + ?Sized)) -> Result<f32> {
+        let source = source.as_view();
+        check_source(source.dtype(), "the input of amax")?;
+        Ok(encode::amax(&self.options, &source))
     }
 
     /// Quantizes `source`, which is f32, bf16 or f16, into new tensors.

@@ -1,0 +1,93 @@
+//! Narrowing of lanes.
+//!
+//! AVX2 narrows within each half of a register, and crossing the halves is slow. So results here
+//! are in "packed order", which is the same for all results of one width, and a kernel restores
+//! the order of memory once, before it stores. Elsewhere the two orders are the same.
+
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::*;
+
+use fearless_simd::prelude::*;
+
+/// Defines a function by its portable body and its AVX2 body.
+macro_rules! narrowing {
+    ($(#[$doc:meta])* $name:ident($($input:ident: $from:ident),+) -> $to:ident, $portable:expr, $avx2:expr) => {
+        $(#[$doc])*
+        #[inline(always)]
+        pub(crate) fn $name<S: Simd>($($input: S::$from),+) -> S::$to {
+            #[cfg(target_arch = "x86_64")]
+            {
+                use super::register::{from_register, register};
+                fearless_simd::kernel!(
+                    #[inline(always)]
+                    fn avx2(_token: Avx2 $(, $input: __m256i)+) -> __m256i {
+                        $avx2
+                    }
+                );
+                let simd = [$($input),+][0].token();
+                if let fearless_simd::Level::Avx2(token) = simd.level() {
+                    return from_register(simd, avx2(token $(, register($input.as_slice()))+));
+                }
+            }
+            $portable
+        }
+    };
+}
+
+narrowing!(
+    /// Saturates 32-bit lanes to 16 bits.
+    words(low: i32s, high: i32s) -> i16s,
+    low.saturating_narrow(high),
+    _mm256_packs_epi32(low, high)
+);
+
+narrowing!(
+    /// Saturates 16-bit lanes to signed bytes.
+    signed_bytes(low: i16s, high: i16s) -> i8s,
+    low.saturating_narrow(high),
+    _mm256_packs_epi16(low, high)
+);
+
+narrowing!(
+    /// Saturates 16-bit lanes that are not negative to unsigned bytes.
+    bytes(low: i16s, high: i16s) -> u8s,
+    low.cast_unsigned().saturating_narrow(high.cast_unsigned()),
+    _mm256_packus_epi16(low, high)
+);
+
+narrowing!(
+    /// The lower halves of 32-bit lanes.
+    lower(low: i32s, high: i32s) -> i16s,
+    low.narrow(high),
+    _mm256_unpacklo_epi64(sort_halves(low), sort_halves(high))
+);
+
+narrowing!(
+    /// The upper halves of 32-bit lanes.
+    upper(low: i32s, high: i32s) -> i16s,
+    (low >> 16).narrow(high >> 16),
+    _mm256_unpackhi_epi64(sort_halves(low), sort_halves(high))
+);
+
+narrowing!(
+    /// From the packed order of 16-bit lanes to the order of memory, or back.
+    order_words(lanes: i16s) -> i16s,
+    lanes,
+    _mm256_permute4x64_epi64::<0b11_01_10_00>(lanes)
+);
+
+narrowing!(
+    /// From the packed order of bytes, narrowed twice, to the order of memory.
+    order_bytes(lanes: u8s) -> u8s,
+    lanes,
+    _mm256_permutevar8x32_epi32(lanes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))
+);
+
+/// Puts the lower halves of each four lanes before their upper halves.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+#[inline]
+fn sort_halves(lanes: __m256i) -> __m256i {
+    let order = _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
+    _mm256_shuffle_epi8(lanes, _mm256_broadcastsi128_si256(order))
+}
