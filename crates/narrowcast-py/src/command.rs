@@ -1,0 +1,31 @@
+//! The `narrowcast` command, and the facts that its `info` prints.
+
+use std::ffi::OsString;
+
+use narrowcast::Isa;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::error::Result;
+use crate::options::isa;
+
+/// Runs the command line `args`, whose first item is the program, and returns the exit status.
+#[pyfunction]
+pub fn run_command(py: Python<'_>, args: Vec<OsString>) -> u8 {
+    py.detach(|| narrowcast_cli::run(args))
+}
+
+/// Describe this machine as `narrowcast info --json` does.
+///
+/// "isa" is the instruction set in use, "available" lists the ones that NARROWCAST_ISA may name,
+/// "threads" is the default count, and "devices" lists the GPUs that the command line can use.
+#[pyfunction]
+pub fn info(py: Python<'_>) -> Result<Bound<'_, PyDict>> {
+    let info = PyDict::new(py);
+    info.set_item("version", env!("CARGO_PKG_VERSION"))?;
+    info.set_item("isa", isa()?.name())?;
+    info.set_item("available", Vec::from_iter(Isa::available().iter().map(|isa| isa.name())))?;
+    info.set_item("threads", narrowcast::available_threads())?;
+    info.set_item("devices", [""; 0])?;
+    Ok(info)
+}

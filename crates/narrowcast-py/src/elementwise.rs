@@ -1,0 +1,151 @@
+//! Casts, arithmetic and math functions: one result for each element of the broadcast operands.
+
+use std::borrow::Cow;
+
+use narrowcast::{Arithmetic, Cast, DType, Function, Math, Multiply, Operator, View, ViewMut};
+use numpy::PyUntypedArray;
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use crate::array::Array;
+use crate::error::{Error, Result};
+use crate::options::{Options, configure, isa};
+use crate::{detached, dtype};
+
+type Out<'a, 'py> = Option<&'a Bound<'py, PyUntypedArray>>;
+
+/// Runs the operation called `name`. Gives `None` unless the operands and `out` are all plain
+/// NumPy arrays, so that the common call meets no type check in Python.
+#[pyfunction]
+pub fn apply<'py>(
+    name: &str,
+    operands: &Bound<'py, PyTuple>,
+    scale: f64,
+    dtype: Option<&Bound<'py, PyAny>>,
+    out: Option<&Bound<'py, PyAny>>,
+    options: &Options,
+) -> Result<Option<Bound<'py, PyAny>>> {
+    let py = operands.py();
+    let plain = |object: &Bound<'_, PyAny>| object.is_exact_instance_of::<PyUntypedArray>();
+    if !operands.iter().all(|operand| plain(&operand)) || !out.is_none_or(plain) {
+        return Ok(None);
+    }
+    let out = out.and_then(|out| out.cast().ok());
+    let dtype = dtype.map(dtype::parse).transpose()?;
+    let operand = |index| Array::new(operands.get_item(index)?.cast().map_err(PyErr::from)?);
+    let pair = || Ok::<_, Error>([operand(0)?, operand(1)?]);
+    let arithmetic = |operator| {
+        let job = configure!(Arithmetic::new(operator), options).overflow(options.overflow);
+        binary(py, pair()?, dtype, out, |a, b, dst| job.run(a, b, dst))
+    };
+    let result = match name {
+        "cast" => cast(py, operand(0)?, dtype, out, options),
+        "multiply" => {
+            let job = configure!(Multiply::new(), options).overflow(options.overflow);
+            let job = job.scale(to_f32(scale)?);
+            binary(py, pair()?, dtype, out, |a, b, dst| job.run(a, b, dst))
+        }
+        "add" => arithmetic(Operator::Add),
+        "subtract" => arithmetic(Operator::Subtract),
+        "divide" => arithmetic(Operator::Divide),
+        _ => math(py, name, operand(0)?, out, options),
+    };
+    Ok(Some(result?.into_any()))
+}
+
+/// Unlike `as`, this keeps a subnormal where the process flushes them.
+pub fn to_f32(value: f64) -> Result<f32> {
+    let mut narrow = value as f32;
+    if !narrow.is_normal() {
+        narrowcast::cast(&value, &mut narrow)?;
+    }
+    Ok(narrow)
+}
+
+fn cast<'py>(
+    py: Python<'py>,
+    input: Array<'py>,
+    dtype: Option<DType>,
+    out: Out<'_, 'py>,
+    options: &Options,
+) -> Result<Array<'py>> {
+    let job = configure!(Cast::new(), options).overflow(options.overflow);
+    let missing = || Err(Error::wrong_type("cast needs a format such as \"bf16\", or out="));
+    let mut result = output(py, out, dtype, missing, &input.shape())?;
+    let mut inputs = [input];
+    let (mut dst, src) = (result.write_in_place(&mut inputs)?, inputs[0].view()?);
+    detached(py, src.len(), || job.run(&src, &mut dst))?;
+    Ok(result)
+}
+
+fn binary<'py>(
+    py: Python<'py>,
+    mut inputs: [Array<'py>; 2],
+    dtype: Option<DType>,
+    out: Out<'_, 'py>,
+    run: impl Send + FnOnce(&View<'_>, &View<'_>, &mut ViewMut<'_>) -> narrowcast::Result<()>,
+) -> Result<Array<'py>> {
+    let [a, b] = &inputs;
+    let shape = match out {
+        // As in NumPy, the operands may broadcast to a larger `out`; the library checks that.
+        Some(out) => Cow::Owned(Array::new(out)?.shape().into_owned()),
+        None if a.shape() == b.shape() => a.shape(),
+        None => Cow::Owned(narrowcast::broadcast_shape(&a.shape(), &b.shape())?),
+    };
+    let promoted = || Ok(DType::promote(a.dtype(), b.dtype())?);
+    let mut result = output(py, out, dtype, promoted, &shape)?;
+    let mut dst = result.write_in_place(&mut inputs)?;
+    let (a, b) = (inputs[0].view()?, inputs[1].view()?);
+    detached(py, dst.len(), || run(&a, &b, &mut dst))?;
+    Ok(result)
+}
+
+fn math<'py>(
+    py: Python<'py>,
+    name: &str,
+    input: Array<'py>,
+    out: Out<'_, 'py>,
+    options: &Options,
+) -> Result<Array<'py>> {
+    let function = Function::ALL.iter().copied().find(|function| function.name() == name);
+    let function = function.ok_or_else(|| Error::value(format!("unknown function {name:?}")))?;
+    let job = Math::new(function).threads(options.threads()).isa(isa()?);
+    let dtype = function.output(input.dtype())?;
+    let mut result = match (function, out.map(Array::new).transpose()?) {
+        (Function::IsNan, None) => Array::empty_mask(py, &input.shape())?,
+        (Function::IsNan, Some(out)) if out.is_mask() => out,
+        _ => output(py, out, Some(dtype), || Ok(dtype), &input.shape())?,
+    };
+    let mut inputs = [input];
+    let (mut dst, src) = (result.write_in_place(&mut inputs)?, inputs[0].view()?);
+    detached(py, src.len(), || job.run(&src, &mut dst))?;
+    Ok(result)
+}
+
+/// `out` if it has the type that was asked for and this shape, or without it a new array.
+pub fn output<'py>(
+    py: Python<'py>,
+    out: Out<'_, 'py>,
+    asked: Option<DType>,
+    default: impl FnOnce() -> Result<DType>,
+    shape: &[usize],
+) -> Result<Array<'py>> {
+    let Some(out) = out else { return Array::empty(py, asked.map_or_else(default, Ok)?, shape) };
+    let out = Array::new(out)?;
+    if out.is_mask() {
+        return Err(Error::wrong_type("out is boolean, which only isnan writes; use uint8"));
+    }
+    if let Some(asked) = asked.filter(|&asked| asked != out.dtype()) {
+        return Err(Error::wrong_type(format!(
+            "out holds {} but the result is {asked}; pass an out of that type, or omit it",
+            out.dtype()
+        )));
+    }
+    if *out.shape() != *shape {
+        return Err(Error::value(format!(
+            "out has shape {:?} but the result has shape {shape:?}; pass an out of that shape",
+            out.shape()
+        )));
+    }
+    Ok(out)
+}

@@ -1,0 +1,103 @@
+//! The loss report.
+
+use narrowcast::Cast;
+use numpy::PyUntypedArray;
+use pyo3::prelude::*;
+
+use crate::array::Array;
+use crate::error::{Error, Result};
+use crate::options::{Options, configure};
+use crate::{detached, dtype};
+
+/// What a conversion loses. `a.merge(b)` is the report of two pieces together.
+#[pyclass(frozen, eq, module = "narrowcast")]
+pub struct Loss(pub narrowcast::Loss);
+
+impl PartialEq for Loss {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.to_bytes() == other.0.to_bytes()
+    }
+}
+
+#[pymethods]
+impl Loss {
+    /// The report of no elements. `state` is for pickle.
+    #[new]
+    #[pyo3(signature = (state=None, /))]
+    fn new(state: Option<&[u8]>) -> Result<Self> {
+        let Some(state) = state else { return Ok(Self(narrowcast::Loss::default())) };
+        let state = state.try_into().map_err(|_| Error::value("this is not a pickled Loss"))?;
+        Ok(Self(narrowcast::Loss::from_bytes(state)))
+    }
+
+    fn __getnewargs__(&self) -> (Vec<u8>,) {
+        (self.0.to_bytes().into(),)
+    }
+
+    /// The number of elements.
+    #[getter]
+    fn count(&self) -> u64 {
+        self.0.count()
+    }
+
+    /// Finite inputs beyond the target's range after rounding, saturated or not.
+    #[getter]
+    fn overflowed(&self) -> u64 {
+        self.0.overflowed()
+    }
+
+    /// Non-zero inputs that became zero.
+    #[getter]
+    fn underflowed(&self) -> u64 {
+        self.0.underflowed()
+    }
+
+    /// NaN inputs.
+    #[getter]
+    fn nan(&self) -> u64 {
+        self.0.nan()
+    }
+
+    /// Infinite inputs.
+    #[getter]
+    fn infinite(&self) -> u64 {
+        self.0.infinite()
+    }
+
+    /// The largest error where input and result are both finite.
+    #[getter]
+    fn max_abs_error(&self) -> f64 {
+        self.0.max_abs_error()
+    }
+
+    /// The ratio of signal to error over those pairs, in decibels.
+    #[getter]
+    fn sqnr_db(&self) -> f64 {
+        self.0.sqnr_db()
+    }
+
+    /// The report of this piece and `other` together.
+    fn merge(&self, other: &Self) -> Self {
+        Self(self.0.merge(other.0))
+    }
+
+    fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
+        let names =
+            ["count", "overflowed", "underflowed", "nan", "infinite", "max_abs_error", "sqnr_db"];
+        let fields = names.iter().map(|&name| Ok(format!("{name}={}", this.getattr(name)?)));
+        Ok(format!("Loss({})", fields.collect::<PyResult<Vec<_>>>()?.join(", ")))
+    }
+}
+
+/// What casting `x` to `dtype` would lose.
+#[pyfunction]
+pub fn measure(
+    x: &Bound<'_, PyUntypedArray>,
+    dtype: &Bound<'_, PyAny>,
+    options: &Options,
+) -> Result<Loss> {
+    let job = configure!(Cast::new(), options).overflow(options.overflow);
+    let (input, dtype) = (Array::new(x)?, dtype::parse(dtype)?);
+    let src = input.view()?;
+    Ok(Loss(detached(x.py(), input.len(), || job.loss(&src, dtype))?))
+}

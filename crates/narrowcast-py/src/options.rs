@@ -1,0 +1,134 @@
+//! The keyword arguments that the operations share.
+
+use std::sync::OnceLock;
+
+use narrowcast::{Isa, Overflow, Rounding};
+use pyo3::exceptions::PyOverflowError;
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use crate::error::{Error, Result};
+
+/// A tile's origin and the shape of the whole.
+type Tile = (Vec<usize>, Vec<usize>);
+
+/// Checked options. A missing seed is drawn here, so every chunk of a Dask graph gets the same one.
+#[pyclass(frozen, module = "narrowcast._native")]
+#[derive(Clone)]
+pub struct Options {
+    pub rounding: Rounding,
+    pub overflow: Overflow,
+    pub offset: u64,
+    #[pyo3(get)]
+    pub tile: Option<Tile>,
+    threads: Option<usize>,
+}
+
+#[pymethods]
+impl Options {
+    #[new]
+    #[pyo3(signature = (threads, rounding="nearest-even", overflow="standard", seed=None, offset=None, tile=None))]
+    fn new(
+        py: Python<'_>,
+        threads: Option<&Bound<'_, PyAny>>,
+        rounding: &str,
+        overflow: &str,
+        seed: Option<&Bound<'_, PyAny>>,
+        offset: Option<&Bound<'_, PyAny>>,
+        tile: Option<&Bound<'_, PyAny>>,
+    ) -> Result<Self> {
+        let seed = argument(seed, "seed must be None or an integer from 0 to 2**64 - 1")?;
+        let offset = argument(offset, "offset must be an integer from 0 to 2**64 - 1")?;
+        Ok(Self {
+            rounding: parse_rounding(py, rounding, seed)?,
+            overflow: Overflow::from_name(overflow).ok_or_else(|| {
+                unknown("overflow policy", overflow, Overflow::ALL.iter().map(|p| p.name()))
+            })?,
+            offset: offset.unwrap_or(0),
+            tile: argument(tile, "tile must be a tuple (origin, whole_shape) of two index tuples")?,
+            threads: argument(threads, "threads must be a positive integer, or None for all")?,
+        })
+    }
+
+    #[getter]
+    fn is_stochastic(&self) -> bool {
+        matches!(self.rounding, Rounding::Stochastic { .. })
+    }
+
+    /// The options for one chunk of a Dask array. Dask runs chunks side by side, so each gets one
+    /// thread unless the user chose.
+    fn for_chunk(&self, tile: Option<Tile>) -> Self {
+        Self { tile, threads: self.threads.or(Some(1)), ..*self }
+    }
+
+    fn __getnewargs__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        let Self { rounding, overflow, offset, ref tile, threads } = *self;
+        let seed = if let Rounding::Stochastic { seed } = rounding { seed } else { 0 };
+        (threads, rounding.name(), overflow.name(), seed, offset, tile).into_pyobject(py)
+    }
+}
+
+impl Options {
+    /// The library's count, in which 0 means all.
+    pub fn threads(&self) -> usize {
+        self.threads.unwrap_or(0)
+    }
+}
+
+/// Applies what every builder that rounds has in common. They share these methods but no trait.
+macro_rules! configure {
+    ($builder:expr, $options:expr) => {{
+        let builder = $builder.rounding($options.rounding).offset($options.offset);
+        let builder = builder.threads($options.threads()).isa($crate::options::isa()?);
+        match &$options.tile {
+            Some((origin, whole)) => builder.tile(origin, whole),
+            None => builder,
+        }
+    }};
+}
+pub(crate) use configure;
+
+/// The instruction set that `NARROWCAST_ISA` named at the first use, or the best one. A bad name
+/// fails each call and not the import, which the `narrowcast` command also goes through.
+pub fn isa() -> Result<Isa> {
+    static CHOSEN: OnceLock<Isa> = OnceLock::new();
+    if let Some(&isa) = CHOSEN.get() {
+        return Ok(isa);
+    }
+    let isa = Isa::from_env()?;
+    Ok(*CHOSEN.get_or_init(|| isa))
+}
+
+fn parse_rounding(py: Python<'_>, name: &str, seed: Option<u64>) -> Result<Rounding> {
+    match Rounding::from_name(name, seed.unwrap_or(0)) {
+        // From the system, since forked workers would share the state of a generator.
+        Some(Rounding::Stochastic { .. }) if seed.is_none() => {
+            let seed = py.import("secrets")?.call_method1("randbits", (64,))?.extract()?;
+            Ok(Rounding::Stochastic { seed })
+        }
+        Some(rounding) => Ok(rounding),
+        None => Err(unknown("rounding mode", name, Rounding::all(0).map(Rounding::name))),
+    }
+}
+
+fn unknown(what: &str, name: &str, choices: impl IntoIterator<Item = &'static str>) -> Error {
+    let choices = Vec::from_iter(choices).join(", ");
+    Error::value(format!("unknown {what} {name:?}; choose from {choices}"))
+}
+
+/// Reads an argument, and states `rule` in place of a bare "can't convert negative int".
+pub fn argument<'py, T: FromPyObjectOwned<'py>>(
+    value: Option<&Bound<'py, PyAny>>,
+    rule: &str,
+) -> Result<Option<T>> {
+    let Some(value) = value else { return Ok(None) };
+    value.extract().map(Some).map_err(|error: T::Error| {
+        let error: PyErr = error.into();
+        let message = format!("{rule}, not {value:?}");
+        if error.is_instance_of::<PyOverflowError>(value.py()) {
+            Error::value(message)
+        } else {
+            Error::wrong_type(message)
+        }
+    })
+}

@@ -1,0 +1,117 @@
+"""Element-wise operations and loss reports over Dask arrays."""
+
+import sys
+from collections.abc import Sequence
+from functools import partial, reduce
+
+import dask.array as da
+import numpy as np
+
+from . import _chunks, _inputs, _native
+from ._chunks import Chunks, Tiling
+from ._dispatch import run
+from ._native import Loss, Options
+from ._types import Array, Format, NumpyArray
+
+if "distributed" in sys.modules:  # As it is in every worker that runs one of these tasks.
+    from . import _distributed  # noqa: F401
+
+
+def elementwise(
+    name: str,
+    operands: Sequence[Array],
+    scale: float,
+    dtype: Format,
+    out: Array,
+    options: Options,
+) -> Array:
+    """A lazy array with the bits that the operation gives on the whole operands."""
+    _chunks.refuse_out(out)
+    operands = [
+        x if _inputs.is_dask(x) or _inputs.is_masked(x) else _inputs.as_numpy(x) for x in operands
+    ]
+    # A run on no elements finds the result's type, and raises now what would fail later.
+    empty = tuple(np.empty(0, x.dtype) for x in operands)
+    result_dtype = run(name, empty, scale, dtype, None, options.for_chunk(None)).dtype
+    dtype = None if dtype is None else _native.format_of(result_dtype)
+    meta = np.empty((0,) * max(x.ndim for x in operands), result_dtype)
+
+    packing = [_chunks.per_item(x.dtype) for x in operands]
+    result_packing = _chunks.per_item(result_dtype)
+    unit = max(result_packing, *packing)
+    if sum(x.ndim > 0 for x in operands) == 1 and unit == 1 and not options.is_stochastic:
+        # Positions do not matter here, so the chunks' sizes need not even be known.
+        apply = partial(_apply_anywhere, name, scale, dtype, options.for_chunk(None))
+        return da.map_blocks(apply, *map(da.asanyarray, operands), meta=meta)
+
+    own = [_chunks.in_elements(x, n) for x, n in zip(operands, packing, strict=True)]
+    chunks = _common_chunks(own, unit)
+    if result_packing > 1 and (not chunks or sum(chunks[-1]) % 2):
+        raise ValueError('packed FP4 needs a last axis of even length; pad it, or use "e2m1"')
+    aligned = [
+        _chunks.chunked(x, _chunks.in_items(_restrict(chunks, mine), n))
+        for x, mine, n in zip(operands, own, packing, strict=True)
+    ]
+    apply = partial(_apply_in_tile, name, scale, dtype, Tiling(chunks, options))
+    return da.map_blocks(
+        apply, *aligned, chunks=_chunks.in_items(chunks, result_packing), meta=meta
+    )
+
+
+def _common_chunks(operands: Sequence[Chunks], last_unit: int) -> Chunks:
+    """Chunks of the broadcast result that cross no operand's borders."""
+    shape = np.broadcast_shapes(*map(_chunks.shape_of, operands))
+    common = []
+    for axis, length in enumerate(shape, start=-len(shape)):
+        along = [x[axis] for x in operands if len(x) >= -axis and sum(x[axis]) == length]
+        common.append(_chunks.split(length, along, last_unit if axis == -1 else 1))
+    return tuple(common)
+
+
+def _restrict(common: Chunks, operand: Chunks) -> Chunks:
+    """The result's chunks on the axes that an operand has. An axis that it repeats stays whole."""
+    trailing = common[len(common) - len(operand) :]
+    return tuple(
+        (1,) if sum(mine) == 1 else axis for axis, mine in zip(trailing, operand, strict=True)
+    )
+
+
+def _apply_anywhere(
+    name: str, scale: float, dtype: Format, options: Options, *blocks: Array
+) -> Array:
+    return run(name, tuple(map(np.asanyarray, blocks)), scale, dtype, None, options)
+
+
+def _apply_in_tile(
+    name: str,
+    scale: float,
+    dtype: Format,
+    tiling: Tiling,
+    *blocks: Array,
+    block_id: Sequence[int] = (),
+) -> Array:
+    return _apply_anywhere(name, scale, dtype, tiling.options(block_id), *blocks)
+
+
+def loss(x: Array, dtype: Format, options: Options) -> Loss:
+    """Compute a report for each chunk, and merge them in row-major order."""
+    _native.measure(np.empty(0, x.dtype), dtype, options.for_chunk(None))
+    dtype = _native.format_of(_native.numpy_dtype(dtype))
+    # Packing changes no value, and would need chunks of even length.
+    dtype = "e2m1" if dtype == "e2m1-packed" else dtype
+    where: Options | Tiling = options.for_chunk(None)
+    if options.is_stochastic:
+        where = Tiling(_chunks.in_elements(x, _chunks.per_item(x.dtype)), options)
+    reports = x.map_blocks(
+        partial(_measure, dtype, where), chunks=(1,) * x.ndim, meta=np.empty((0,) * x.ndim, object)
+    )
+    computed: list[Loss] = np.ravel(reports.compute()).tolist()
+    return reduce(Loss.merge, computed)
+
+
+def _measure(
+    dtype: str, where: Options | Tiling, block: Array, block_id: Sequence[int] = ()
+) -> NumpyArray:
+    options = where.options(block_id) if isinstance(where, Tiling) else where
+    array = _inputs.as_numpy(block)
+    return np.full((1,) * array.ndim, _native.measure(array, dtype, options), object)

@@ -1,0 +1,104 @@
+"""How the package behaves in its process: imports, threads, `fork` and the environment."""
+
+import json
+import multiprocessing
+import sys
+import threading
+
+import numpy as np
+import pytest
+from arrays import BF16, STOCHASTIC, assert_same_bits, normal, run_python
+
+import narrowcast as nc
+
+LARGE = 1 << 22
+
+
+def test_optional_packages_are_not_imported():
+    script = """
+import sys, narrowcast as nc
+nc.dequantize(nc.quantize(nc.add(nc.cast([1, 2], "bf16"), 1), "mxfp4"))
+assert not {"torch", "dask"} & set(sys.modules)
+"""
+    done = run_python("-c", script)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: nc.cast(x, "e4m3"),
+        lambda x: nc.add(x, x),
+        nc.exp,
+        lambda x: nc.loss(x, "e4m3"),
+        lambda x: nc.quantize(x, "mxfp4"),
+    ],
+)
+def test_the_gil_is_released(call):
+    """With switching turned off, the other thread can only run while a call lets go of the GIL."""
+    x = np.ones(LARGE, BF16)
+    call(x)
+    go, seen = threading.Event(), threading.Event()
+    other = threading.Thread(target=lambda: go.wait() and seen.set())
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)
+    try:
+        other.start()
+        go.set()
+        ran_meanwhile = any(call(x) is not None and seen.is_set() for _ in range(1000))
+    finally:
+        sys.setswitchinterval(interval)
+        other.join()
+    assert ran_meanwhile
+
+
+def test_any_thread_count_gives_the_same_bits():
+    x = normal(LARGE)
+    expected = nc.cast(x, "bf16", **STOCHASTIC, threads=1)
+    for threads in (2, 3, None):
+        assert_same_bits(nc.cast(x, "bf16", **STOCHASTIC, threads=threads), expected)
+
+
+def _in_a_child(seed):
+    return nc.cast(normal(LARGE), "bf16", "stochastic", seed=seed, threads=2).tobytes()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks safely")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_threads_and_fresh_seeds_survive_fork():
+    from torch.utils.data import DataLoader
+
+    expected = _in_a_child(1)
+    _in_a_child(None)
+    loader = DataLoader(
+        [1, 1, None, None],
+        batch_size=None,
+        collate_fn=_in_a_child,
+        num_workers=2,
+        timeout=120,
+        multiprocessing_context=multiprocessing.get_context("fork"),
+    )
+    first, second, *fresh = loader
+    assert first == second == expected == _in_a_child(1)
+    assert fresh[0] != fresh[1]
+
+
+def test_info_matches_the_command():
+    printed = json.loads(run_python("-m", "narrowcast", "info", "--json").stdout)
+    info = nc.info()
+    assert "scalar" in info["available"]
+    for key in ("isa", "available", "threads"):
+        assert info[key] == printed[key]
+    assert [device.keys() for device in info["devices"]] == [d.keys() for d in printed["devices"]]
+
+
+def test_the_environment_picks_the_instruction_set():
+    script = (
+        "import narrowcast as nc; print('imported'); nc.cast(1, 'f16'); print(nc.info()['isa'])"
+    )
+    assert run_python("-c", script, NARROWCAST_ISA="scalar").stdout == "imported\nscalar\n"
+    missing = next(isa for isa in ("neon", "avx2") if isa not in nc.info()["available"])
+    refused = run_python("-c", script, NARROWCAST_ISA=missing)
+    assert refused.stdout == "imported\n"
+    assert "ValueError" in refused.stderr
+    assert missing in refused.stderr
