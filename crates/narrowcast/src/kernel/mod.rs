@@ -1,11 +1,12 @@
 //! Kernels over contiguous blocks: generic over the instruction set, and safe.
 //!
-//! Types of at most 16 bits, and f32, pass through f32 lanes in hand-vectorised kernels. The wider
-//! ones pass through f64 in loops over the scalar code of `narrowcast-core`.
+//! Types of at most 16 bits, and f32, pass through f32 lanes and round in 16-bit lanes. The wider
+//! ones pass through f64 lanes.
 
 mod arithmetic;
 mod convert;
 mod decode;
+mod double;
 mod encode;
 mod exact;
 mod grid;

@@ -6,7 +6,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::nibbles::{Packing, Same, Unpacking};
 use super::stage::{Io, Stage};
-use super::{Operation, Table, arithmetic, convert, exact, lookup, wide};
+use super::{Operation, Table, arithmetic, convert, double, exact, lookup, wide};
 use crate::dtype::DType;
 use crate::simd::{Isa, Output};
 
@@ -236,8 +236,10 @@ fn cast(stages: &mut Chain, source: DType, spec: &Spec) {
     } else {
         if source.fits_f32() {
             stages.extend(decode(source).into_iter().chain([wide::to_f64(DType::F32)]));
-        } else if source != DType::F64 {
+        } else if source.bits() == 32 {
             stages.push(wide::to_f64(source));
+        } else if source != DType::F64 {
+            stages.push(double::decode(source, spec));
         }
         let saturates = spec.overflow == Overflow::Saturate;
         if target == DType::F64 {
@@ -256,7 +258,7 @@ fn cast(stages: &mut Chain, source: DType, spec: &Spec) {
                 None => stages.extend([convert::decode(DType::F64), convert::encode(spec)]),
             };
         }
-        stages.push(wide::encode_f64());
+        stages.push(double::encode(spec));
     }
     stages.extend((target.bits() < 64).then(|| wide::truncate(8 * target.unit() as u32)));
 }

@@ -3,12 +3,12 @@
 //! These use vectors of 16 lanes on every instruction set, which fixes the order of their sums.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x4, f32x16, i32x16, u8x64};
+use fearless_simd::{f32x4, f32x16, i16x32, i32x4, i32x16, u8x64};
 use narrowcast_core::Format;
 
 use super::exact::quotient;
 use crate::dtype::DType;
-use crate::simd::{Isa, dispatch, each, prefetch_ahead};
+use crate::simd::{Isa, LINE, dispatch, each, prefetch_ahead};
 
 /// Blocks of values are padded with zeros to a multiple of this: four of the largest groups.
 pub(crate) const PADDING: usize = 128;
@@ -28,16 +28,26 @@ fn lanes<S: Simd>(simd: S, chunk: &Chunk) -> f32x16<S> {
 pub(crate) fn finite_max(isa: Isa, dtype: DType, bytes: &[u8]) -> f32 {
     let format = dtype.format().unwrap_or(Format::F32);
     macro_rules! largest {
-        ($code:ty) => {{
+        ($code:ty, $vector:ident) => {{
             // The offset turns infinity and NaN negative.
             let offset = <$code>::MAX - format.max_code() as $code;
-            let largest = dispatch!(isa, _simd => bytes.as_chunks().0.iter().fold(offset, |largest, &code| {
-                largest.max((<$code>::from_ne_bytes(code) & <$code>::MAX).wrapping_add(offset))
-            }));
+            let shifted = move |code| (<$code>::from_ne_bytes(code) & <$code>::MAX).wrapping_add(offset);
+            let (lines, rest) = bytes.as_chunks::<LINE>();
+            let largest = dispatch!(isa, simd => {
+                let mut largest = $vector::splat(simd, offset);
+                for line in lines {
+                    prefetch_ahead(line);
+                    let codes: $vector<_> = u8x64::load_array_ref(simd, line).bitcast();
+                    largest = largest.max((codes & <$code>::MAX) + offset);
+                }
+                largest.reduce_max()
+            });
+            let largest = rest.as_chunks().0.iter().copied().map(shifted).fold(largest, Ord::max);
             (largest - offset) as u64
         }};
     }
-    format.decode(if dtype == DType::F32 { largest!(i32) } else { largest!(i16) }) as f32
+    format.decode(if dtype == DType::F32 { largest!(i32, i32x16) } else { largest!(i16, i16x32) })
+        as f32
 }
 
 /// Folds four vectors to one lane each, by halves.
@@ -94,40 +104,48 @@ pub(crate) fn maxima(isa: Isa, values: &[u8], group: usize, maxima: &mut [f32], 
 #[derive(Clone, Copy)]
 pub(crate) struct Groups<'a> {
     pub values: &'a [u8],
-    /// A multiple of 16.
+    /// 16, 32, a multiple of 64, or the length of a lone group.
     pub group: usize,
     pub scales: &'a [f32],
     pub global: f32,
 }
 
 impl Groups<'_> {
-    /// Applies `function` to each vector with its group's scale and `global / scale`.
+    /// Applies `function` to each vector with its group's scale and `global / scale`. Both the
+    /// values and the output are padded.
     #[inline(always)]
     fn map<S: Simd>(
         self,
         simd: S,
-        inverses: &mut [f32],
         output: &mut [u8],
         mut function: impl FnMut(f32x16<S>, f32, f32) -> f32x16<S>,
     ) {
-        for (inverse, scale) in inverses.iter_mut().zip(self.scales) {
-            *inverse = self.global / scale;
+        let blocks = self.values.as_chunks().0.as_chunks::<4>().0.iter();
+        let mut blocks = blocks.zip(output.as_chunks_mut().0.as_chunks_mut::<4>().0);
+        if self.group <= 2 * LANES {
+            // A block of four vectors has two or four groups.
+            let per_block = 4 * LANES / self.group;
+            for ((values, output), scales) in blocks.zip(self.scales.chunks_exact(per_block)) {
+                let scales = match *scales {
+                    [a, b, c, d] => [a, b, c, d],
+                    _ => [scales[0], scales[0], scales[1], scales[1]],
+                };
+                let inverses = f32x4::splat(simd, self.global) / f32x4::load_array(simd, scales);
+                each!(i in 4 => function(lanes(simd, &values[i]), scales[i], inverses[i]).to_bytes().store_array(&mut output[i]));
+            }
+            return;
         }
-        // A last group may be short, and a lone one has any length.
-        let shift = (self.group / LANES).next_power_of_two().ilog2();
-        let chunks = self.values.as_chunks().0.iter().zip(output.as_chunks_mut().0);
-        let inverses = &inverses[..self.scales.len()];
-        for (index, (values, output)) in chunks.enumerate() {
-            let group = (index >> shift).min(inverses.len() - 1);
-            function(lanes(simd, values), self.scales[group], inverses[group])
-                .to_bytes()
-                .store_array(output);
+        for &scale in self.scales {
+            let inverse = self.global / scale;
+            for (values, output) in blocks.by_ref().take(self.group.div_ceil(4 * LANES)) {
+                each!(i in 4 => function(lanes(simd, &values[i]), scale, inverse).to_bytes().store_array(&mut output[i]));
+            }
         }
     }
 
     /// The quotients by powers of two. They are exact unless they underflow.
-    pub fn shift(self, isa: Isa, spare: &mut [f32], output: &mut [u8]) {
-        dispatch!(isa, simd => self.map(simd, spare, output, #[inline(always)] |values, _, inverse| values * inverse));
+    pub fn shift(self, isa: Isa, output: &mut [u8]) {
+        dispatch!(isa, simd => self.map(simd, output, #[inline(always)] |values, _, inverse| values * inverse));
     }
 
     /// Stand-ins for the quotients that round to nearest as they do, in a format of at most four
@@ -135,13 +153,13 @@ impl Groups<'_> {
     ///
     /// The approximate quotient picks the nearest point at which rounding can turn. The sign of the
     /// exact remainder then says on which side of that point the true quotient lies.
-    pub fn approach(self, isa: Isa, spare: &mut [f32], output: &mut [u8]) -> bool {
+    pub fn approach(self, isa: Isa, output: &mut [u8]) -> bool {
         const HALF_STEP: i32 = 1 << (Format::F32.fraction_bits() - 5);
         macro_rules! with {
             (|$values:ident, $point:ident, $scale:ident| $remainder:expr) => {
                 dispatch!(isa, simd => {
                     let mut check = f32x16::splat(simd, 0.0);
-                    self.map(simd, spare, output, #[inline(always)] |$values, $scale, inverse| {
+                    self.map(simd, output, #[inline(always)] |$values, $scale, inverse| {
                         let bits = (($values * inverse).bitcast::<i32x16<_>>() + HALF_STEP) & -(2 * HALF_STEP);
                         let $point: f32x16<_> = bits.bitcast();
                         let remainder: f32x16<_> = $remainder;
@@ -179,29 +197,60 @@ impl Groups<'_> {
 
     /// The quotients as f64 rounded to odd, which serve any mode. Infinity becomes NaN.
     pub fn divide(self, isa: Isa, output: &mut [u8]) {
-        dispatch!(isa, _simd => self.each(output, #[inline(always)] |value, scale| {
+        dispatch!(isa, _simd => self.each(output, #[inline(always)] move |value, scale| {
             let value = if value.is_finite() { f64::from(value) } else { f64::NAN };
             quotient(value * f64::from(self.global), scale.into()).to_ne_bytes()
         }));
     }
 
-    /// The way back in f32, `value * scale`, with a canonical NaN.
-    pub fn restore_f32(self, isa: Isa, output: &mut [u8]) {
-        dispatch!(isa, _simd => self.each(output, #[inline(always)] |value, scale| {
-            let product = value * scale;
-            (if product.is_nan() { Format::F32.nan_code() as u32 } else { product.to_bits() }).to_ne_bytes()
-        }));
+    /// The way back in f32, `value * scale / global` where one of the two operations is exact,
+    /// with a canonical NaN. It rounds to nearest-even, or to odd if another rounding follows.
+    ///
+    /// To odd, it needs a `global` and scales so moderate that no remainder underflows.
+    pub fn restore(self, isa: Isa, to_odd: bool, output: &mut [u8]) {
+        macro_rules! with {
+            (|$values:ident, $scale:ident| $result:expr) => {
+                dispatch!(isa, simd => self.map(simd, output, #[inline(always)] |$values, $scale, _| {
+                    let result: f32x16<_> = $result;
+                    result.is_nan().select(f32x16::splat(simd, f32::from_bits(Format::F32.nan_code() as u32)), result)
+                }))
+            };
+        }
+        match (self.global == 1.0, to_odd) {
+            (true, false) => with!(|values, scale| values * scale),
+            (false, false) => with!(|values, scale| values * scale / self.global),
+            (true, true) => with!(|values, scale| odd(
+                values * scale,
+                values.mul_sub_precise(scale, values * scale)
+            )),
+            (false, true) => with!(|values, scale| {
+                let quotient = values * scale / self.global;
+                odd(quotient, quotient.mul_add_precise(-self.global, values * scale))
+            }),
+        }
     }
 
-    /// The way back in f64, `value * scale / global`. The numerator is so short that this quotient
-    /// can be rounded to nearest again.
+    /// The way back in f64, for any scale. The numerator is so short that this quotient can be
+    /// rounded to nearest again.
     pub fn restore_f64(self, isa: Isa, output: &mut [u8]) {
-        dispatch!(isa, _simd => self.each(output, #[inline(always)] |value, scale| {
-            let product = f64::from(value) * f64::from(scale);
-            let result = if self.global == 1.0 { product } else { product / f64::from(self.global) };
+        dispatch!(isa, _simd => self.each(output, #[inline(always)] move |value, scale| {
+            let result = f64::from(value) * f64::from(scale) / f64::from(self.global);
             (if result.is_nan() { Format::F64.nan_code() } else { result.to_bits() }).to_ne_bytes()
         }));
     }
+}
+
+/// `rounded + error` to odd, where only the error's sign counts.
+#[inline(always)]
+fn odd<S: Simd>(rounded: f32x16<S>, error: f32x16<S>) -> f32x16<S> {
+    let bits: i32x16<S> = rounded.bitcast();
+    let odd = (bits + ((bits ^ error.bitcast::<i32x16<S>>()) >> 31)) | 1;
+    error.abs().simd_gt(0.0).select(odd.bitcast(), rounded)
+}
+
+/// Whether scales are within the range where no remainder underflows and nothing overflows.
+pub(crate) fn moderate(scales: &[f32]) -> bool {
+    scales.iter().fold(true, |all, scale| all & (1e-30..1e30).contains(&scale.abs()))
 }
 
 /// What the elements of each group would be under a candidate scale.
@@ -261,4 +310,22 @@ pub(crate) fn errors(isa: Isa, groups: Groups<'_>, elements: Elements<'_>, error
             .abs());
         }
     }
+}
+
+/// Where a group's error is below the least so far, keeps it and the code that was tried.
+pub(crate) fn keep_better(
+    isa: Isa,
+    [errors, least]: [&mut [f32]; 2],
+    tried: &[i32],
+    codes: &mut [i32],
+) {
+    dispatch!(isa, simd => {
+        let errors = errors.as_chunks().0.iter().zip(least.as_chunks_mut().0);
+        for ((error, least), (tried, code)) in errors.zip(tried.as_chunks().0.iter().zip(codes.as_chunks_mut().0)) {
+            let (error, so_far) = (f32x4::load_array_ref(simd, error), f32x4::load_array_ref(simd, least));
+            let better = error.simd_lt(so_far);
+            better.select(error, so_far).store_array(least);
+            better.select(i32x4::load_array_ref(simd, tried), i32x4::load_array_ref(simd, code)).store_array(code);
+        }
+    });
 }

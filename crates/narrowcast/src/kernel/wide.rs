@@ -1,9 +1,8 @@
-//! Stages for the types that f32 does not hold: loops over the branch-free scalar code, which the
-//! compiler vectorises for each instruction set.
+//! Stages so simple that the compiler vectorises a plain loop for each instruction set.
 
 use bytemuck::{Pod, pod_read_unaligned};
-use narrowcast_core::raw::{Bias, IntegerEncoder, integer_to_f64};
-use narrowcast_core::{Format, Overflow, Rounding};
+use narrowcast_core::raw::IntegerEncoder;
+use narrowcast_core::{Format, Overflow};
 
 use super::Spec;
 use super::stage::{Io, Stage};
@@ -27,44 +26,16 @@ pub(super) fn map<A: Pod, R: Pod>(spec: &Spec, io: Io<'_>, function: impl Fn(A) 
     dispatch!(spec.isa, _simd => zip(io, unused, #[inline(always)] move |a, _: A| function(a)));
 }
 
-/// Applies `function` to each element and its noise, which is 0 unless the mode is stochastic.
-fn map_noisy<A: Pod, R: Pod>(spec: &Spec, io: Io<'_>, function: impl Fn(A, u16) -> R) {
-    let (noise, mask) = if spec.is_stochastic() { (io.noise, !0) } else { (io.inputs[0], 0) };
-    dispatch!(spec.isa, _simd => zip(io, noise, #[inline(always)] move |a, bits: u16| function(a, bits & mask)));
-}
-
 pub(super) fn stage(source: DType, output_bits: u32, run: fn(DType, &Spec, Io<'_>)) -> Stage {
     Stage { run, source, output_bits: output_bits as usize }
 }
 
-/// The sign and magnitude of a 64-bit integer.
-#[inline(always)]
-fn split(bits: u64, signed: bool) -> (bool, u64) {
-    let negative = signed & (bits.cast_signed() < 0);
-    (negative, if negative { bits.wrapping_neg() } else { bits })
-}
-
-/// From f32 or an integer of 32 or 64 bits to f64. Where that is inexact it rounds to odd, unless
-/// f64 is the target.
+/// From f32 or a 32-bit integer to f64, which is exact.
 pub(super) fn to_f64(source: DType) -> Stage {
     stage(source, 64, |source, spec, io| match source {
         DType::F32 => map(spec, io, |value: f32| f64::from(value)),
         DType::U32 => map(spec, io, |value: u32| f64::from(value)),
-        DType::I32 => map(spec, io, |value: i32| f64::from(value)),
-        _ => {
-            let last = spec.target == DType::F64;
-            let bias = Bias::new(if last { spec.rounding } else { Rounding::Odd });
-            let (signed, mask) = (source.is_signed(), if last { !0 } else { 0 });
-            map_noisy(
-                spec,
-                io,
-                #[inline(always)]
-                move |bits, noise| {
-                    let (negative, magnitude) = split(bits, signed);
-                    integer_to_f64(negative, magnitude, bias, noise & mask)
-                },
-            );
-        }
+        _ => map(spec, io, |value: i32| f64::from(value)),
     })
 }
 
@@ -90,44 +61,20 @@ pub(super) fn f64_to_nearest_f32() -> Stage {
     stage(DType::F64, 32, |_, spec, io| map(spec, io, |value: f64| value as f32))
 }
 
-fn integer_encoder(spec: &Spec) -> IntegerEncoder {
-    let (target, wrap) = (spec.target, spec.overflow == Overflow::Wrap);
-    IntegerEncoder::new(target.bits(), target.is_signed(), spec.rounding, wrap)
-}
-
-/// From f64 to the target's codes in 64 bits each.
-pub(super) fn encode_f64() -> Stage {
-    stage(DType::F64, 64, |_, spec, io| {
-        if spec.target.is_float() {
-            let encoder = spec.encoder;
-            map_noisy(
-                spec,
-                io,
-                #[inline(always)]
-                move |value, noise| encoder.encode(value, noise).code,
-            );
-        } else {
-            let encoder = integer_encoder(spec);
-            map_noisy(
-                spec,
-                io,
-                #[inline(always)]
-                move |value, noise| encoder.encode(value, noise).code,
-            );
-        }
-    })
-}
-
 /// From an integer to the target integer's codes in 64 bits each.
 pub(super) fn encode_integer(source: DType) -> Stage {
     fn fit<T: Pod + Into<i128>>(source: DType, spec: &Spec, io: Io<'_>) {
-        let (encoder, signed) = (integer_encoder(spec), source.is_signed());
+        let (target, wrap, signed) =
+            (spec.target, spec.overflow == Overflow::Wrap, source.is_signed());
+        let encoder = IntegerEncoder::new(target.bits(), target.is_signed(), spec.rounding, wrap);
         map(
             spec,
             io,
             #[inline(always)]
             move |value: T| {
-                let (negative, magnitude) = split(value.into() as u64, signed);
+                let bits = value.into() as i64;
+                let negative = signed & (bits < 0);
+                let magnitude = if negative { bits.wrapping_neg() } else { bits } as u64;
                 encoder.encode_integer(negative, magnitude).code
             },
         );

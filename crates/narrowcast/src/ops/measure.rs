@@ -8,12 +8,12 @@ use super::{Loss, Options};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::exec::{fill_noise, in_order, with_buffers, workers};
-use crate::kernel::loss::{LANES, sums};
+use crate::kernel::loss::{LANES, Sums, regular_sums, sums};
 use crate::kernel::{Io, Pipeline, Spec};
 use crate::simd::{DefaultEnvironment, Isa, Output};
 use crate::view::{Sink, Source, Target, View, ViewMut};
 
-const BLOCK: usize = 512;
+const BLOCK: usize = 1024;
 const TASK: usize = 1 << 17;
 
 /// Casts `source` to `dtype`, into `output` if there is one, and reports the loss.
@@ -120,6 +120,8 @@ fn sum_blocks<const N: usize>(
 struct Meter<'a> {
     isa: Isa,
     dtypes: [DType; 2],
+    /// Where both types fit.
+    to_f32: Option<[Pipeline; 2]>,
     to_f64: [Pipeline; 2],
     /// The cast that made the results, if it is known.
     cast: Option<&'a Spec>,
@@ -132,12 +134,17 @@ impl<'a> Meter<'a> {
     const WIDTH: usize = 3 * 8 + 2 * 4;
 
     fn new(isa: Isa, dtypes: [DType; 2], cast: Option<&'a Spec>) -> Self {
-        let to_f64 = dtypes.map(|dtype| Pipeline::cast(dtype, Spec::exact(isa, DType::F64)));
+        let to = |wide| dtypes.map(|dtype| Pipeline::cast(dtype, Spec::exact(isa, wide)));
+        let (to_f32, to_f64) =
+            (dtypes.iter().all(|dtype| dtype.fits_f32()).then(|| to(DType::F32)), to(DType::F64));
         let range = cast.map_or(DType::F64, |spec| spec.target).range();
-        Self { isa, dtypes, to_f64, cast, range }
+        Self { isa, dtypes, to_f32, to_f64, cast, range }
     }
 
     fn block(&self, count: usize, pair: [&[u8]; 2], noise: &[u8], space: &mut [u8]) -> Loss {
+        if let Some(sums) = self.regular_block(count, pair, space) {
+            return report(count, &sums);
+        }
         let padded = 8 * count.next_multiple_of(LANES);
         let (inputs, space) = space.split_at_mut(padded);
         let (results, space) = space.split_at_mut(padded);
@@ -153,15 +160,7 @@ impl<'a> Meter<'a> {
             }
         }
         let sums = sums(self.isa, [inputs, results, &residues[..residue_len]], self.range);
-        let mut loss = Loss {
-            count: count as u64,
-            underflowed: sums.zeroed,
-            max_abs_error: sums.max_error,
-            max_abs_input: sums.max_input,
-            signal: sums.signal,
-            noise: sums.noise,
-            ..Loss::default()
-        };
+        let mut loss = report(count, &sums);
         if sums.irregular {
             for (index, (input, result)) in
                 doubles(inputs).zip(doubles(results)).take(count).enumerate()
@@ -176,6 +175,24 @@ impl<'a> Meter<'a> {
             }
         }
         loss
+    }
+
+    /// The quick way, for whole vectors of finite values that f32 holds and that cannot overflow.
+    fn regular_block<'b>(
+        &self,
+        count: usize,
+        mut pair: [&'b [u8]; 2],
+        space: &'b mut [u8],
+    ) -> Option<Sums> {
+        let to_f32 = self.to_f32.as_ref().filter(|_| count.is_multiple_of(LANES))?;
+        let (values, scratch) = space.split_at_mut(8 * count);
+        for (side, values) in values.chunks_exact_mut(4 * count).enumerate() {
+            if self.dtypes[side] != DType::F32 {
+                to_f32[side].run_cached(count, pair[side], &[], values, scratch);
+                pair[side] = values;
+            }
+        }
+        regular_sums(self.isa, pair, self.range)
     }
 
     /// Adds what the 64-bit integers of the inputs (`side` 0) or results lost on their way to f64.
@@ -204,6 +221,18 @@ impl<'a> Meter<'a> {
                 encoder.encode(input, noise).overflowed
             }
         }
+    }
+}
+
+fn report(count: usize, sums: &Sums) -> Loss {
+    Loss {
+        count: count as u64,
+        underflowed: sums.zeroed,
+        max_abs_error: sums.max_error,
+        max_abs_input: sums.max_input,
+        signal: sums.signal,
+        noise: sums.noise,
+        ..Loss::default()
     }
 }
 

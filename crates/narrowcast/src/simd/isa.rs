@@ -32,7 +32,7 @@ pub(crate) enum Token {
 }
 
 /// Compiles `$body` for each instruction set and runs the one for `$isa`. Whatever the body calls
-/// must be `#[inline(always)]`.
+/// must be `#[inline(always)]`. It captures by value, so that no store can alias its constants.
 macro_rules! dispatch {
     ($isa:expr, $simd:ident => $body:expr) => {{
         use $crate::simd::dispatch;
@@ -48,7 +48,7 @@ macro_rules! dispatch {
     }};
     (@on $token:expr, $simd:ident, $body:expr) => {{
         let $simd = $token;
-        fearless_simd::Simd::vectorize($simd, #[inline(always)] || $body)
+        fearless_simd::Simd::vectorize($simd, #[inline(always)] move || $body)
     }};
 }
 pub(crate) use dispatch;

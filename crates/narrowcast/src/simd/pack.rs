@@ -87,7 +87,14 @@ narrowing!(
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
 #[inline]
+#[allow(unsafe_code)]
 fn sort_halves(lanes: __m256i) -> __m256i {
     let order = _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
-    _mm256_shuffle_epi8(lanes, _mm256_broadcastsi128_si256(order))
+    let mut order = _mm256_broadcastsi128_si256(order);
+    // SAFETY: there is no instruction. It hides the constant, which LLVM would otherwise fold into
+    // its neighbours, at twice the shuffles.
+    unsafe {
+        std::arch::asm!("/* {} */", inout(ymm_reg) order, options(pure, nomem, nostack, preserves_flags))
+    };
+    _mm256_shuffle_epi8(lanes, order)
 }

@@ -103,8 +103,8 @@ pub(super) fn run(
         with_buffers(
             widths.map(|width| width * block),
             |[input, values, noise, quotients, wide, targets, output, scratch]| {
-                let (environment, spare) = (DefaultEnvironment::enter(), [0.0; GROUPS]);
-                let space = Space { quotients, wide, targets, output, scratch, spare };
+                let environment = DefaultEnvironment::enter();
+                let space = Space { quotients, wide, targets, output, scratch };
                 let mut worker =
                     Worker { job: &job, environment, codes, scales, input, values, noise, space };
                 match scheme {
@@ -145,7 +145,6 @@ struct Space<'a> {
     targets: &'a mut [u8],
     output: &'a mut [u8],
     scratch: &'a mut [u8],
-    spare: [f32; GROUPS],
 }
 
 struct Worker<'a> {
@@ -263,18 +262,16 @@ impl Job<'_> {
         let (isa, groups, rounding) =
             (self.isa, self.groups(values, scales), self.encode.spec.rounding);
         let nearest = matches!(rounding, Rounding::NearestEven | Rounding::NearestAway);
-        // Within this range no remainder underflows and no inverse overflows.
-        let moderate = |scale: &f32| (1e-30..1e30).contains(scale);
         let done = if self.coder.powers_of_two {
             let ignores_tiny = !matches!(rounding, Rounding::Up | Rounding::Down | Rounding::Odd);
-            ignores_tiny.then(|| groups.shift(isa, &mut space.spare, space.quotients)).is_some()
+            ignores_tiny.then(|| groups.shift(isa, space.quotients)).is_some()
         } else {
             let safe = if groups.global == 1.0 {
-                scales.iter().all(moderate)
+                scaled::moderate(scales)
             } else {
-                moderate(&groups.global)
+                scaled::moderate(&[groups.global])
             };
-            nearest && safe && groups.approach(isa, &mut space.spare, space.quotients)
+            nearest && safe && groups.approach(isa, space.quotients)
         };
         if !done {
             groups.divide(isa, space.wide);
@@ -333,7 +330,7 @@ impl Job<'_> {
         if coder.powers_of_two {
             coder.decode(start, &mut units);
         }
-        self.groups(values, &units[..groups]).shift(isa, &mut space.spare, space.targets);
+        self.groups(values, &units[..groups]).shift(isa, space.targets);
         for distance in coder.candidates() {
             coder.step(start, distance, tried);
             coder.decode(tried, scales);
@@ -361,11 +358,7 @@ impl Job<'_> {
                 elements,
                 &mut errors,
             );
-            for ((code, least), (&tried, &error)) in
-                codes.iter_mut().zip(&mut least).zip(tried.iter().zip(&errors))
-            {
-                (*code, *least) = if error < *least { (tried, error) } else { (*code, *least) };
-            }
+            scaled::keep_better(isa, [&mut errors, &mut least], tried, codes);
         }
     }
 }

@@ -39,7 +39,7 @@ impl Coder {
     }
 
     /// The least and the greatest code of a usable scale. The next one is NaN.
-    fn limits(&self) -> (i32, i32) {
+    fn limits(self) -> (i32, i32) {
         match self.powers_of_two {
             true => (0, Format::E8M0.max_code() as i32),
             false => (1, E4M3.max_code() as i32),
@@ -47,7 +47,7 @@ impl Coder {
     }
 
     /// The code for each group's largest magnitude. For `Best`, the one to search from.
-    pub fn choose(&self, rule: ScaleRule, maxima: &[f32], codes: &mut [i32]) {
+    pub fn choose(self, rule: ScaleRule, maxima: &[f32], codes: &mut [i32]) {
         let ((min, max), element) = (self.limits(), self.element);
         let finish =
             |amax: f32, code: i32| if amax.is_finite() { code.max(min).min(max) } else { max + 1 };
@@ -80,20 +80,20 @@ impl Coder {
     }
 
     /// The distances from the rule's code that `Best` tries, in rising order.
-    pub fn candidates(&self) -> std::ops::RangeInclusive<i32> {
+    pub fn candidates(self) -> std::ops::RangeInclusive<i32> {
         // Five steps of e4m3 reach about 1.5 times the scale, where the largest value becomes 4.
         if self.powers_of_two { -1..=1 } else { -2..=5 }
     }
 
     /// Moves each code by `distance`, within the limits. NaN stays.
-    pub fn step(&self, codes: &[i32], distance: i32, moved: &mut [i32]) {
+    pub fn step(self, codes: &[i32], distance: i32, moved: &mut [i32]) {
         let (min, max) = self.limits();
         dispatch!(self.isa, _simd => for (moved, &code) in moved.iter_mut().zip(codes) {
             *moved = if code > max { code } else { (code + distance).max(min).min(max) };
         });
     }
 
-    pub fn decode(&self, codes: &[i32], scales: &mut [f32]) {
+    pub fn decode(self, codes: &[i32], scales: &mut [f32]) {
         const REBIAS: i32 = (Format::F32.bias() - E4M3.bias()) << E4M3.fraction_bits();
         const TINY: [f32; 2] = [E4M3.decode(1) as f32, Format::E8M0.decode(0) as f32];
         let (max, powers_of_two) = (self.limits().1, self.powers_of_two);
@@ -125,12 +125,12 @@ impl Ceiling {
     }
 
     /// Whether no scale is NaN or large enough to limit its elements.
-    pub fn clears(&self, isa: Isa, scales: &[f32]) -> bool {
+    pub fn clears(self, isa: Isa, scales: &[f32]) -> bool {
         dispatch!(isa, _simd => scales.iter().fold(true, |all, &scale| all & (scale <= self.safe_scale)))
     }
 
     /// The largest element that may stand beside `scale`. Beside NaN that is zero.
-    pub fn limit(&self, scale: f32) -> f32 {
+    pub fn limit(self, scale: f32) -> f32 {
         let elements = (0..=self.element.max_code()).rev().map(|code| self.element.decode(code));
         let mut safe = elements.filter(|element| {
             let decoded =
