@@ -1,6 +1,8 @@
 """Writes the sample files beside this script. The weights are random, so the model talks nonsense."""
 
 import json
+import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,17 @@ def weights(*shape: int, mean: float = 0.0) -> NDArray[np.float32]:
 
 def write_json(path: Path, value: object) -> None:
     path.write_text(json.dumps(value, indent=2) + "\n")
+
+
+def write_png(path: Path, pixels: NDArray[np.uint8]) -> None:
+    """An 8-bit grey or RGB image."""
+    height, width = pixels.shape[:2]
+    header = struct.pack(">IIBB3x", width, height, 8, 2 if pixels.ndim == 3 else 0)
+    rows = zlib.compress(b"".join(b"\0" + row.tobytes() for row in pixels))
+    with path.open("wb") as file:
+        file.write(b"\x89PNG\r\n\x1a\n")
+        for chunk in (b"IHDR" + header, b"IDAT" + rows, b"IEND"):
+            file.write(struct.pack(f">I{len(chunk)}sI", len(chunk) - 4, chunk, zlib.crc32(chunk)))
 
 
 def write_model(folder: Path) -> None:
@@ -73,6 +86,10 @@ def main() -> None:
     write_model(HERE / "tiny-model")
     np.save(HERE / "weights.npy", weights(16, HIDDEN))
     np.save(HERE / "outliers.npy", np.array([0.1, -3.5, 1e-9, 81920.0], dtype=np.float32))
+    y, x = np.mgrid[:32, :48]
+    write_png(HERE / "photo.png", np.dstack([x * 5, y * 8, 255 - x * 5]).astype(np.uint8))
+    vignette = np.clip(400 - 20 * np.hypot(x - 24, y - 16), 0, 255)
+    write_png(HERE / "mask.png", vignette.astype(np.uint8))
 
 
 if __name__ == "__main__":

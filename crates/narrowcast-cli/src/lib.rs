@@ -3,8 +3,10 @@
 
 mod compare;
 mod convert;
+mod explain;
 mod info;
 mod inspect;
+mod multiply;
 mod options;
 mod print;
 mod watch;
@@ -34,8 +36,10 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Convert(convert::Args),
+    Multiply(multiply::Args),
     Inspect(inspect::Args),
     Compare(compare::Args),
+    Explain(explain::Args),
     Info(info::Args),
     /// Print a completion script for a shell
     Completions {
@@ -65,8 +69,10 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
 fn dispatch(command: Command) -> Result<Status> {
     match command {
         Command::Convert(args) => convert::run(args),
+        Command::Multiply(args) => multiply::run(args),
         Command::Inspect(args) => inspect::run(args),
         Command::Compare(args) => compare::run(args),
+        Command::Explain(args) => explain::run(args),
         Command::Info(args) => info::run(args),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -27,9 +27,11 @@ mod inspect;
 mod json;
 pub mod limits;
 mod monitor;
+mod multiply;
 pub mod npy;
 mod output;
 mod pipeline;
+mod png;
 mod reader;
 mod safetensors;
 mod scaled;
@@ -42,6 +44,7 @@ pub use convert::{Convert, Fate, Job, Report, Target, TensorReport, run_task};
 pub use error::{Error, ErrorKind, Result};
 pub use inspect::{Inspect, Inspection, Statistics, TensorSummary};
 pub use monitor::Monitor;
+pub use multiply::{Factor, MultiplyFiles, Product};
 pub use output::OutputFile;
 
 /// The parsers, for the fuzz targets. Not covered by the compatibility promise.

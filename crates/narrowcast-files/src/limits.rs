@@ -15,6 +15,12 @@ pub const MAX_RANK: usize = narrowcast::MAX_RANK;
 /// The tensors of a file or a folder, and the members of any JSON object.
 pub const MAX_TENSORS: usize = 1_000_000;
 
+/// The pixels of a PNG image: 16384 x 16384.
+pub const MAX_PIXELS: u64 = 1 << 28;
+
+/// The elements of a product that broadcasting makes larger than both its factors.
+pub const MAX_BROADCAST_ELEMENTS: u64 = 1 << 30;
+
 pub(crate) fn check<T: PartialOrd + std::fmt::Display>(
     count: T,
     limit: T,

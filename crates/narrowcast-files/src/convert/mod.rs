@@ -23,7 +23,7 @@ use crate::pipeline::{Machine, machine_options};
 use crate::scaled::SCHEMES;
 use crate::{Error, Result};
 
-type DeviceResult = std::result::Result<(), Box<dyn std::error::Error + Send + Sync>>;
+pub(crate) type DeviceResult = std::result::Result<(), Box<dyn std::error::Error + Send + Sync>>;
 type DeviceCast = dyn Fn(&Cast, &View<'_>, &mut ViewMut<'_>) -> DeviceResult + Send + Sync;
 
 /// What to convert to.

@@ -1,0 +1,114 @@
+//! `narrowcast multiply`.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use narrowcast::{DType, Multiply, Overflow};
+use narrowcast_files::{Factor, MultiplyFiles};
+use serde_json::json;
+
+use crate::options::{self, MachineOptions, RoundingOptions};
+use crate::watch::watch;
+use crate::{Result, Status, print};
+
+/// Multiply .npy arrays or PNG images element by element, with a scale
+#[derive(clap::Args)]
+#[command(allow_negative_numbers = true)]
+pub struct Args {
+    /// A .npy file, a PNG image, or a number such as 0.5 or 2/3
+    a: OsString,
+    /// Another. Shapes broadcast as in NumPy, and a grey mask spreads over colour channels
+    b: OsString,
+    /// The .npy or PNG file to make
+    #[arg(value_name = "OUT")]
+    target: PathBuf,
+    /// A further factor, as a number or a fraction; 1/255 for an 8-bit mask
+    #[arg(long, value_parser = scale, allow_hyphen_values = true)]
+    scale: Option<f32>,
+    /// The product's format; by default that of the operands
+    #[arg(long, value_name = "FORMAT")]
+    to: Option<DType>,
+    /// The format of a .npy file that holds untyped bytes
+    #[arg(long, value_name = "FORMAT")]
+    from: Option<DType>,
+    #[command(flatten)]
+    rounding: RoundingOptions,
+    /// What becomes of a product beyond the range. Under standard, integers saturate and floats
+    /// follow IEEE 754
+    #[arg(long, value_name = "POLICY", default_value = Overflow::default().name(), ignore_case = true)]
+    #[arg(value_parser = overflow_policies())]
+    overflow: Overflow,
+    /// Replace an existing output
+    #[arg(long)]
+    force: bool,
+    /// Print the result's description as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    machine: MachineOptions,
+}
+
+fn overflow_policies() -> impl TypedValueParser<Value = Overflow> {
+    PossibleValuesParser::new(Overflow::ALL.iter().map(|policy| policy.name()))
+        .map(|name| Overflow::from_name(&name).expect("clap accepts only the policies' names"))
+}
+
+/// The f32 nearest to a decimal, or to a quotient of two.
+fn number(text: &str) -> Option<f32> {
+    let Some((numerator, denominator)) = text.split_once('/') else { return text.parse().ok() };
+    let [numerator, denominator] = [numerator, denominator].map(|part| part.trim().parse::<f64>());
+    Some((numerator.ok()? / denominator.ok()?) as f32)
+}
+
+fn scale(text: &str) -> std::result::Result<f32, &'static str> {
+    number(text).filter(|scale| scale.is_finite()).ok_or("give a finite f32, such as 0.5 or 1/255")
+}
+
+fn factor(argument: &OsString) -> Result<Factor> {
+    let path = Path::new(argument);
+    match argument.to_str().and_then(number) {
+        Some(number) => Ok(Factor::Number(number)),
+        None if path.exists() || path.extension().is_some() => Ok(Factor::File(path.into())),
+        None => {
+            Err(format!("{argument:?} is neither a file nor a number such as 0.5 or 2/3").into())
+        }
+    }
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    let (a, b) = (factor(&args.a)?, factor(&args.b)?);
+    let scale = args.scale.unwrap_or(1.0);
+    let multiply = Multiply::new()
+        .scale(scale)
+        .rounding(args.rounding.rounding())
+        .overflow(args.overflow)
+        .threads(args.machine.threads)
+        .isa(options::isa()?);
+    let mut job = MultiplyFiles::new(multiply).force(args.force);
+    if let Some(dtype) = args.to {
+        job = job.output_dtype(dtype);
+    }
+    if let Some(dtype) = args.from {
+        job = job.source_dtype(dtype);
+    }
+    let product = watch(|monitor| job.monitor(monitor).run(&a, &b, &args.target))?;
+
+    let (output, dtype, shape) =
+        (args.target.to_string_lossy(), product.dtype.name(), product.shape);
+    if args.json {
+        let alpha = product.alpha;
+        print::json(
+            &json!({"output": output, "to": dtype, "shape": shape, "scale": scale, "alpha": alpha}),
+        )?;
+    } else {
+        let alpha = if product.alpha { ", with alpha" } else { "" };
+        print::text(format_args!("wrote {}: {dtype} {shape:?}{alpha}", print::escape(&output)))?;
+    }
+    if product.images == 2 && args.scale.is_none() {
+        let advice =
+            "the scale was 1; to apply a mask, use --scale 1/255, or 1/65535 if it has 16 bits";
+        print::remark("note", advice);
+    }
+    Ok(Status::Done)
+}

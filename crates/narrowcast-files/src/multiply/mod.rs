@@ -1,0 +1,228 @@
+//! Multiplies .npy arrays, PNG images and plain numbers, in memory.
+
+mod plan;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use narrowcast::{DType, Multiply, Rounding, Tensor, View, ViewMut};
+
+use self::plan::{Operand, Plan, opaque, usual_dtype};
+use crate::convert::DeviceResult;
+use crate::png::{Header, Image};
+use crate::{Error, ErrorKind, Monitor, OutputFile, Result, npy};
+
+type DeviceMultiply =
+    dyn Fn(&Multiply, [&View<'_>; 2], &mut ViewMut<'_>) -> DeviceResult + Send + Sync;
+
+/// One side of a product.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Factor {
+    /// A .npy array or a PNG image, by its extension.
+    File(PathBuf),
+    /// A number, which leaves the product's type to the other side.
+    Number(f32),
+}
+
+/// What [`MultiplyFiles`] wrote.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Product {
+    /// The type of its elements.
+    pub dtype: DType,
+    /// Its shape. For an image that is the height, the width and, if it has several, the channels.
+    pub shape: Vec<usize>,
+    /// Whether the last channel is transparency taken from the images, rather than a product.
+    pub alpha: bool,
+    /// How many of the factors were images.
+    pub images: usize,
+}
+
+/// Multiplies two files, or a file and a number, into a .npy or PNG file.
+///
+/// Shapes broadcast as in NumPy, and a grey image or mask also spreads over colour channels.
+/// Transparency is not multiplied but kept.
+///
+/// ```
+/// use narrowcast::{DType, Multiply};
+/// use narrowcast_files::{Factor, MultiplyFiles};
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../../samples/weights.npy");
+/// let (weights, half) = (Factor::File(source.into()), Factor::Number(0.5));
+/// let job = MultiplyFiles::new(Multiply::new()).output_dtype(DType::Bf16);
+/// let product = job.run(&weights, &half, folder.path().join("halved.npy"))?;
+/// assert_eq!(product.dtype, DType::Bf16);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct MultiplyFiles {
+    multiply: Multiply,
+    output_dtype: Option<DType>,
+    source_dtype: Option<DType>,
+    force: bool,
+    monitor: Monitor,
+    device: Option<Arc<DeviceMultiply>>,
+}
+
+impl MultiplyFiles {
+    /// A job with the scale, rounding, overflow policy and threads of `multiply`.
+    pub fn new(multiply: Multiply) -> Self {
+        let monitor = Monitor::new();
+        Self {
+            multiply,
+            output_dtype: None,
+            source_dtype: None,
+            force: false,
+            monitor,
+            device: None,
+        }
+    }
+
+    /// Sets the product's type. The default is [`DType::promote`]'s, or the image's where a PNG
+    /// cannot hold that.
+    #[must_use]
+    pub fn output_dtype(self, dtype: DType) -> Self {
+        Self { output_dtype: Some(dtype), ..self }
+    }
+
+    /// Sets the type of a .npy file that holds untyped bytes.
+    #[must_use]
+    pub fn source_dtype(self, dtype: DType) -> Self {
+        Self { source_dtype: Some(dtype), ..self }
+    }
+
+    /// Whether an existing output may be replaced.
+    #[must_use]
+    pub fn force(self, force: bool) -> Self {
+        Self { force, ..self }
+    }
+
+    /// Reports to `monitor`, in four steps between which the job can be cancelled.
+    #[must_use]
+    pub fn monitor(self, monitor: Monitor) -> Self {
+        Self { monitor, ..self }
+    }
+
+    /// Hands the multiplication to `multiply`, which runs it elsewhere, such as on a GPU.
+    #[must_use]
+    pub fn device(
+        self,
+        multiply: impl Fn(&Multiply, [&View<'_>; 2], &mut ViewMut<'_>) -> DeviceResult
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        Self { device: Some(Arc::new(multiply)), ..self }
+    }
+
+    /// Writes the product to `target`, whose extension says what kind of file it is.
+    pub fn run(&self, a: &Factor, b: &Factor, target: impl AsRef<Path>) -> Result<Product> {
+        let target = target.as_ref();
+        let to_png = is_png(target)?;
+        let inputs: Vec<_> = [a, b].into_iter().filter_map(Factor::path).collect();
+        let mut output = OutputFile::create(target, self.force, &inputs)?;
+        self.monitor.expect(4);
+        let operands = [self.read(a)?, self.read(b)?];
+
+        let plan = Plan::new(&operands).map_err(|error| {
+            let [a, b] = [a, b].map(Factor::name);
+            Error::new(error.kind(), format!("{a} times {b}: {error}"))
+        })?;
+        let dtype = self.output_dtype.map_or_else(|| usual_dtype(&operands, to_png), Ok)?;
+        let header = to_png.then(|| Header::new(dtype, &plan.shape, plan.picture));
+        let header = header.transpose().map_err(|error| error.in_file(target))?;
+        let result = self.compute(&plan, dtype)?;
+        self.step()?;
+
+        let written = match header {
+            Some(header) => header.write(&mut output, result),
+            None => npy::write(&mut output, &result),
+        };
+        written.map_err(|cause| Error::new(ErrorKind::Io, cause.to_string()))?;
+        self.step()?;
+        output.commit()?;
+        let images = operands.iter().filter_map(Operand::image).count();
+        Ok(Product { dtype, alpha: !plan.alphas.is_empty(), shape: plan.shape, images })
+    }
+
+    fn step(&self) -> Result<()> {
+        self.monitor.advance(1);
+        self.monitor.check()
+    }
+
+    fn read(&self, factor: &Factor) -> Result<Operand> {
+        let operand = match factor {
+            Factor::Number(number) => Operand::Number(*number),
+            Factor::File(path) if is_png(path)? => {
+                Operand::Image(Box::new(Image::read(path).map_err(|error| error.in_file(path))?))
+            }
+            Factor::File(path) => {
+                let array = npy::read(path, self.source_dtype)?;
+                let dtype = array.dtype();
+                DType::promote(dtype, dtype).map_err(|_| {
+                    let message = format!(
+                        "{dtype} is too wide to multiply; narrow it first with `narrowcast convert \
+                         IN.npy OUT.npy --to f32`, or to an integer of at most 16 bits"
+                    );
+                    Error::unsupported(message).in_file(path)
+                })?;
+                Operand::Array(array)
+            }
+        };
+        self.step().map(|()| operand)
+    }
+
+    fn compute(&self, plan: &Plan<'_>, dtype: DType) -> Result<Tensor> {
+        let mut result = Tensor::zeros(dtype, &plan.shape)?;
+        let mut colour = result.view_mut();
+        if let [first, others @ ..] = &plan.alphas[..] {
+            let axis = plan.shape.len() - 1;
+            let last = plan.shape[axis] - 1;
+            // Layers of transparency multiply as fractions of opaque, whatever the options say.
+            let opaque_inputs: f64 =
+                plan.alphas.iter().map(|alpha| opaque(alpha.dtype())).product();
+            let scale = (opaque(dtype) / opaque_inputs) as f32;
+            let second = others.first().cloned().unwrap_or(View::from_slice(&[1u8]));
+            let combine = self.multiply.clone().scale(scale).rounding(Rounding::NearestEven);
+            combine.run(first, &second, &mut colour.view_mut().slice(axis, last.., 1)?)?;
+            colour = colour.slice(axis, ..last, 1)?;
+        }
+        let [a, b] = &plan.factors;
+        match &self.device {
+            Some(device) => device(&self.multiply, [a, b], &mut colour)
+                .map_err(|cause| Error::new(ErrorKind::Device, cause.to_string()))?,
+            None => self.multiply.run(a, b, &mut colour)?,
+        }
+        Ok(result)
+    }
+}
+
+impl Factor {
+    fn path(&self) -> Option<&Path> {
+        match self {
+            Self::File(path) => Some(path),
+            Self::Number(_) => None,
+        }
+    }
+
+    fn name(&self) -> String {
+        match self {
+            Self::File(path) => path.display().to_string(),
+            Self::Number(number) => number.to_string(),
+        }
+    }
+}
+
+/// Whether the file is a PNG rather than a .npy.
+fn is_png(path: &Path) -> Result<bool> {
+    match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+        Some("png") => Ok(true),
+        Some("npy") => Ok(false),
+        _ => {
+            let message = "multiply reads and writes only .npy and .png files; save it as one";
+            Err(Error::unsupported(message).in_file(path))
+        }
+    }
+}
