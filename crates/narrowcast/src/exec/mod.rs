@@ -13,7 +13,7 @@ pub(crate) use self::scratch::with_buffers;
 pub use self::threads::available_threads;
 pub(crate) use self::threads::{in_order, workers};
 use crate::kernel::{Io, Pipeline, Spec, noise};
-use crate::simd::DefaultEnvironment;
+use crate::simd::{DefaultEnvironment, PREFETCH};
 use crate::view::{Plan, Sink, Source, Target, View, ViewMut, Walk};
 
 /// A job that moves more bytes than this is taken to leave the cache.
@@ -110,6 +110,7 @@ impl Job<'_> {
         if large {
             sink.stream();
         }
+        let prefetch = if large { PREFETCH } else { 0 };
         let workers = workers(threads, len);
         let task =
             if workers == 1 { len } else { TASK.max((len / workers / 16).next_power_of_two()) };
@@ -117,10 +118,10 @@ impl Job<'_> {
             let position = len - sink.len();
             (sink.len() > 0).then(|| (position, sink.split_off_front(task.min(sink.len()))))
         });
-        in_order(workers, tasks, |(position, sink)| self.task(position, sink, large), drop);
+        in_order(workers, tasks, |(position, sink)| self.task(position, sink, prefetch), drop);
     }
 
-    fn task(&self, mut position: usize, mut sink: Sink<'_>, prefetch: bool) {
+    fn task(&self, mut position: usize, mut sink: Sink<'_>, prefetch: usize) {
         let (spec, environment) = (&self.pipeline.spec, DefaultEnvironment::enter());
         let supplies = [0, 1].map(|input| {
             self.sources.get(input).map(|source| (source, Supply::of(source, position, sink.len())))

@@ -18,6 +18,9 @@ pub(crate) fn with_buffers<const N: usize, R>(
 ) -> R {
     let lens = lens.map(|len| len.next_multiple_of(LINE));
     let total = lens.iter().sum();
+    if total == 0 {
+        return work(lens.map(|_| Default::default()));
+    }
     let (mut work, mut result) = (Some(work), None);
     // A large frame costs a probe for each page, which a small call would notice.
     let reserve = if total <= 2048 { reserve::<2048> } else { reserve::<SCRATCH_BYTES> };

@@ -238,7 +238,7 @@ impl<const KIND: Kind> Encode for ToF16<KIND> {
                 None => {
                     let negative = signs::<S>(pair) >> 15;
                     let limit = (negative & self.grid.limit_flip()) ^ self.grid.limit;
-                    let magnitude = self.grid.round::<S>(pair, noise, half).cast_unsigned();
+                    let magnitude = self.grid.round::<S>(each!(i in 2 => pair[i].abs()), negative, noise, half).cast_unsigned();
                     let codes = magnitude.min(limit.cast_unsigned()).cast_signed() | (negative & i16::MIN);
                     let specials = const { Specials::standard(Format::F16) };
                     pack::order_words::<S>(if finite { codes } else { specials.patch::<S>(codes, pair) })
@@ -277,13 +277,28 @@ impl<const KIND: Kind> Encode for ToByte<KIND> {
         group: Group<S>,
         finite: bool,
         noise: &[u8],
+        out: Output<'_>,
+    ) {
+        self.store_parts(simd, [each!(i in 4 => group[i].abs()), group], finite, noise, out);
+    }
+}
+
+impl<const KIND: Kind> ToByte<KIND> {
+    /// Stores `magnitudes` with the signs of `group`, and what is not finite there as that.
+    #[inline(always)]
+    pub fn store_parts<S: Simd>(
+        &self,
+        simd: S,
+        [magnitudes, group]: [Group<S>; 2],
+        finite: bool,
+        noise: &[u8],
         mut out: Output<'_>,
     ) {
-        let [low, high] = each!(half in 2 => signs::<S>(pair::<S>(group, half)));
-        let negative = pack::signed_bytes::<S>(low, high).simd_lt(0).to_vector().cast_unsigned();
+        let signs = each!(half in 2 => signs::<S>(pair::<S>(group, half)));
+        let negative =
+            pack::signed_bytes::<S>(signs[0], signs[1]).simd_lt(0).to_vector().cast_unsigned();
         let limit = (negative & self.grid.limit_flip() as u8) ^ self.grid.limit as u8;
-        let [low, high] =
-            each!(half in 2 => self.grid.round::<S>(pair::<S>(group, half), noise, half));
+        let [low, high] = each!(half in 2 => self.grid.round::<S>(pair::<S>(magnitudes, half), signs[half], noise, half));
         let magnitude = pack::bytes::<S>(low, high).min(limit);
         let unsigned = magnitude.simd_eq(self.unsigned).to_vector().cast_unsigned();
         let mut codes = magnitude | (negative & self.specials.sign as u8 & !unsigned);

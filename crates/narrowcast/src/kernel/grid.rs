@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 use narrowcast_core::Format;
 use narrowcast_core::raw::Encoder;
 
-use super::round::{Kind, NEAREST, Rounder, lower, signs, upper};
+use super::round::{Kind, NEAREST, Rounder, lower, upper};
 use crate::simd::each;
 
 const FRACTION: u32 = Format::F32.fraction_bits();
@@ -56,25 +56,27 @@ impl<const KIND: Kind, const WIDE: bool> Grid<KIND, WIDE> {
 
     /// The magnitude codes of one `half` of a group, before overflow, in packed order.
     #[inline(always)]
-    pub fn round<S: Simd>(&self, pair: [S::f32s; 2], noise: &[u8], half: usize) -> S::i16s {
-        let magnitudes = each!(i in 2 => pair[i].bitcast::<S::i32s>() & i32::MAX);
+    pub fn round<S: Simd>(
+        &self,
+        magnitudes: [S::f32s; 2],
+        signs: S::i16s,
+        noise: &[u8],
+        half: usize,
+    ) -> S::i16s {
+        let magnitudes = each!(i in 2 => magnitudes[i].bitcast::<S::i32s>());
         if KIND == NEAREST {
             return self.round_nearest::<S>(magnitudes);
         }
         // Scaling by a power of two gives the code in fixed point, with 16 bits of fraction.
         let point = self.fraction_bits + 16;
-        let inverse = S::i32s::splat(pair[0].token(), power(point as i32).wrapping_add(power(0)));
+        let inverse = S::i32s::splat(signs.token(), power(point as i32).wrapping_add(power(0)));
         let fixed = each!(i in 2 => {
             let magnitude = magnitudes[i].min(self.cap);
             let binade = self.binade::<S>(magnitude);
             let scaled = magnitude.bitcast::<S::f32s>() * (inverse - binade).bitcast::<S::f32s>();
             Rounder::<KIND>::truncate::<S>(scaled) + (((binade - self.lowest) << 3) >> (FRACTION + 3 - point))
         });
-        self.rounder.round::<S>(
-            [upper::<S>(fixed), lower::<S>(fixed), signs::<S>(pair)],
-            noise,
-            half,
-        )
+        self.rounder.round::<S>([upper::<S>(fixed), lower::<S>(fixed), signs], noise, half)
     }
 
     /// Adding a power of two whose last bit is worth the target's leaves the rounded steps in the

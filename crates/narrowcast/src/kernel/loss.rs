@@ -59,10 +59,10 @@ pub(crate) fn regular_sums(
     })
 }
 
-/// Compares blocks of f64 whose length is a multiple of `LANES`. `residues` holds what each
-/// difference lacks because an integer did not fit f64, or is empty.
-pub(crate) fn sums(isa: Isa, [inputs, results, residues]: [&[u8]; 3], range: (f64, f64)) -> Sums {
-    dispatch!(isa, simd => accumulate(simd, inputs, results, residues, range))
+/// Compares blocks of f64 whose length is a multiple of `LANES`. `errors` holds their differences
+/// where the values did not fit f64, and is else empty.
+pub(crate) fn sums(isa: Isa, [inputs, results, errors]: [&[u8]; 3], range: (f64, f64)) -> Sums {
+    dispatch!(isa, simd => accumulate(simd, inputs, results, errors, range))
 }
 
 #[inline(always)]
@@ -70,21 +70,21 @@ fn accumulate<S: Simd>(
     simd: S,
     inputs: &[u8],
     results: &[u8],
-    residues: &[u8],
+    errors: &[u8],
     range: (f64, f64),
 ) -> Sums {
     let zero = f64x8::splat(simd, 0.0);
     let [mut signal, mut noise, mut max_error, mut max_input] = [zero; 4];
     let mut zeroed = i64x8::splat(simd, 0);
     let mut regular = zero.simd_eq(zero);
-    let mut residues = residues.as_chunks().0.iter();
+    let mut errors = errors.as_chunks().0.iter();
     for (input, result) in inputs.as_chunks().0.iter().zip(results.as_chunks().0) {
         let input: f64x8<S> = u8x64::load_array_ref(simd, input).bitcast();
         let result: f64x8<S> = u8x64::load_array_ref(simd, result).bitcast();
-        let mut error = input - result;
-        if let Some(residue) = residues.next() {
-            error += u8x64::load_array_ref(simd, residue).bitcast::<f64x8<S>>();
-        }
+        let error = match errors.next() {
+            Some(error) => u8x64::load_array_ref(simd, error).bitcast(),
+            None => input - result,
+        };
         let finite_input = input.abs().simd_lt(f64::INFINITY);
         let finite = finite_input & result.abs().simd_lt(f64::INFINITY);
         let size = finite_input.select(input.abs(), zero);

@@ -6,6 +6,7 @@
 mod arithmetic;
 mod convert;
 mod decode;
+pub(crate) mod divide;
 mod double;
 mod encode;
 mod exact;

@@ -24,7 +24,7 @@ impl Kernel for Same {
     }
 }
 
-/// Packs the output of a kernel that has one input and no noise.
+/// Packs the output of a kernel that takes no noise.
 #[derive(Clone, Copy)]
 pub(super) struct Packing<K>(K);
 
@@ -38,10 +38,9 @@ impl<K: Kernel> Kernel for Packing<K> {
 
     #[inline(always)]
     fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], mut output: Output<'_>) {
-        let len = inputs[0].len() / 2;
         let [low, high] = each!(half in 2 => {
             let mut codes = S::u8s::splat(simd, 0);
-            self.0.step(simd, [&inputs[0][half * len..][..len], &[]], &[], Output::cached(codes.as_mut_slice()));
+            self.0.step(simd, each!(i in 2 => &inputs[i][half * inputs[i].len() / 2..][..inputs[i].len() / 2]), &[], Output::cached(codes.as_mut_slice()));
             let pairs: S::u16s = codes.bitcast();
             pairs | (pairs >> 4)
         });
@@ -49,7 +48,7 @@ impl<K: Kernel> Kernel for Packing<K> {
     }
 }
 
-/// Unpacks the input of such a kernel. Even elements keep their neighbour in the high nibble,
+/// Unpacks the input of a kernel that has one, and no noise. Even elements keep their neighbour in the high nibble,
 /// which decoders ignore.
 #[derive(Clone, Copy)]
 pub(super) struct Unpacking<K>(K);

@@ -6,7 +6,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::nibbles::{Packing, Same, Unpacking};
 use super::stage::{Io, Stage};
-use super::{Operation, Table, arithmetic, convert, double, exact, lookup, wide};
+use super::{Operation, Table, arithmetic, convert, divide, double, exact, lookup, wide};
 use crate::dtype::DType;
 use crate::simd::{Isa, Output};
 
@@ -43,9 +43,9 @@ impl Spec {
         }
     }
 
-    /// For a job whose results need no rounding.
-    pub fn exact(isa: Isa, target: DType) -> Self {
-        Self::new(isa, target, Rounding::Odd, Overflow::Standard)
+    /// With the default rounding and overflow.
+    pub fn nearest(isa: Isa, target: DType) -> Self {
+        Self::new(isa, target, Rounding::NearestEven, Overflow::Standard)
     }
 
     pub fn is_stochastic(&self) -> bool {
@@ -94,12 +94,17 @@ impl Pipeline {
 
     /// Copies bits.
     pub fn copy(isa: Isa, dtype: DType) -> Self {
-        Self::single(Spec::exact(isa, dtype), lookup::copy(dtype))
+        Self::single(Spec::nearest(isa, dtype), lookup::copy(dtype))
     }
 
     /// From f64 to f32 rounded to odd, as an input to another pipeline.
     pub fn to_odd_f32(isa: Isa) -> Self {
-        Self::single(Spec::exact(isa, DType::F32), convert::decode(DType::F64))
+        Self::single(Spec::nearest(isa, DType::F32), convert::decode(DType::F64))
+    }
+
+    /// Quantizes to nearest-even in one stage, whose second input `divide::factors` makes.
+    pub fn divide(source: DType, scale_dtype: DType, spec: Spec) -> Self {
+        Self::single(spec, divide::stage(source, scale_dtype, spec.target.is_packed()))
     }
 
     pub fn arithmetic(operands: [DType; 2], spec: Spec) -> Self {
@@ -123,18 +128,18 @@ impl Pipeline {
     }
 
     pub fn function(isa: Isa, dtype: DType, table: Table) -> Self {
-        let spec = Spec { table, ..Spec::exact(isa, dtype) };
+        let spec = Spec { table, ..Spec::nearest(isa, dtype) };
         Self::single(spec, lookup::function(dtype, table))
     }
 
     pub fn abs(isa: Isa, dtype: DType) -> Self {
         let stages = unpack(dtype).into_iter().chain([lookup::abs(dtype)]);
-        Self::new(Spec::exact(isa, dtype), |chain| chain.extend(stages))
+        Self::new(Spec::nearest(isa, dtype), |chain| chain.extend(stages))
     }
 
     pub fn is_nan(isa: Isa, dtype: DType) -> Self {
         let stages = unpack(dtype).into_iter().chain([lookup::is_nan(dtype)]);
-        Self::new(Spec::exact(isa, DType::U8), |chain| chain.extend(stages))
+        Self::new(Spec::nearest(isa, DType::U8), |chain| chain.extend(stages))
     }
 
     /// The bytes of an element in the widest intermediate result.
@@ -193,10 +198,10 @@ impl Pipeline {
         run(first, Io { output: Output::cached(done), ..io });
         for stage in middle {
             let output = Output::cached(spare);
-            run(stage, Io { count, inputs: [done, &[]], noise, output, prefetch: false });
+            run(stage, Io { count, inputs: [done, &[]], noise, output, prefetch: 0 });
             std::mem::swap(&mut done, &mut spare);
         }
-        run(last, Io { inputs: [done, &[]], prefetch: false, ..io });
+        run(last, Io { inputs: [done, &[]], prefetch: 0, ..io });
     }
 
     /// Runs on one input that is in the cache, into `output`.
@@ -209,7 +214,7 @@ impl Pipeline {
         scratch: &mut [u8],
     ) {
         let output = Output::cached(output);
-        self.run(Io { count, inputs: [input, &[]], noise, output, prefetch: false }, scratch);
+        self.run(Io { count, inputs: [input, &[]], noise, output, prefetch: 0 }, scratch);
     }
 }
 

@@ -3,12 +3,12 @@
 //! These use vectors of 16 lanes on every instruction set, which fixes the order of their sums.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x4, f32x16, i16x32, i32x4, i32x16, u8x64};
+use fearless_simd::{f32x4, f32x16, i16x8, i16x16, i16x32, i32x4, i32x8, i32x16, u8x32, u8x64};
 use narrowcast_core::Format;
 
 use super::exact::quotient;
 use crate::dtype::DType;
-use crate::simd::{Isa, LINE, dispatch, each, prefetch_ahead};
+use crate::simd::{Isa, LINE, PREFETCH, dispatch, each, prefetch_ahead};
 
 /// Blocks of values are padded with zeros to a multiple of this: four of the largest groups.
 pub(crate) const PADDING: usize = 128;
@@ -36,7 +36,7 @@ pub(crate) fn finite_max(isa: Isa, dtype: DType, bytes: &[u8]) -> f32 {
             let largest = dispatch!(isa, simd => {
                 let mut largest = $vector::splat(simd, offset);
                 for line in lines {
-                    prefetch_ahead(line);
+                    prefetch_ahead(line, PREFETCH);
                     let codes: $vector<_> = u8x64::load_array_ref(simd, line).bitcast();
                     largest = largest.max((codes & <$code>::MAX) + offset);
                 }
@@ -50,21 +50,16 @@ pub(crate) fn finite_max(isa: Isa, dtype: DType, bytes: &[u8]) -> f32 {
         as f32
 }
 
-/// Folds four vectors to one lane each, by halves.
+/// Folds four vectors of four lanes to one lane each, by halves.
 macro_rules! fold {
-    ($vectors:expr, $method:ident) => {{
-        let vectors = $vectors;
-        let quarters = each!(i in 4 => {
-            let (low, high) = vectors[i].split();
-            let (low, high) = low.$method(high).split();
-            low.$method(high)
+    ($quarters:expr, |$low:ident, $high:ident| -> $vector:ty $body:block) => {{
+        let [even, odd]: [$vector; 2] = each!(i in 2 => {
+            let ($low, $high) = $quarters[i].interleave($quarters[i + 2]);
+            $body
         });
-        let [even, odd] = each!(i in 2 => {
-            let (low, high) = quarters[i].interleave(quarters[i + 2]);
-            low.$method(high)
-        });
-        let (low, high) = even.interleave(odd);
-        low.$method(high)
+        let ($low, $high) = even.interleave(odd);
+        let folded: $vector = $body;
+        folded
     }};
 }
 
@@ -81,23 +76,63 @@ macro_rules! by_group {
     };
 }
 
-/// The largest magnitude of each group of 16 or 32 values. It is not finite if one of them is not.
-pub(crate) fn maxima(isa: Isa, values: &[u8], group: usize, maxima: &mut [f32], prefetch: bool) {
-    by_group!(group, CHUNKS => dispatch!(isa, simd => {
-        let fours = values.as_chunks().0.as_chunks::<CHUNKS>().0.as_chunks::<4>().0;
-        for (groups, maxima) in fours.iter().zip(maxima.as_chunks_mut().0) {
-            if prefetch {
-                prefetch_ahead(groups.as_flattened().as_flattened());
+/// The largest magnitude of each group of 16 or 32 elements of f32, bf16 or f16, four groups at a
+/// time. It is not finite if one of them is not.
+pub(crate) fn maxima(isa: Isa, dtype: DType, bytes: &[u8], group: usize, maxima: &mut [f32]) {
+    match (dtype.bits(), dtype.bytes(group)) {
+        (16, 32) => dispatch!(isa, simd => group_maxima::<_, 1, true>(simd, dtype, bytes, maxima)),
+        (16, _) => dispatch!(isa, simd => group_maxima::<_, 2, true>(simd, dtype, bytes, maxima)),
+        (_, 64) => dispatch!(isa, simd => group_maxima::<_, 2, false>(simd, dtype, bytes, maxima)),
+        _ => dispatch!(isa, simd => group_maxima::<_, 4, false>(simd, dtype, bytes, maxima)),
+    }
+}
+
+/// A group has `VECTORS` times 32 bytes. With `HALVES`, each 32-bit lane holds two elements.
+#[inline(always)]
+fn group_maxima<S: Simd, const VECTORS: usize, const HALVES: bool>(
+    simd: S,
+    dtype: DType,
+    bytes: &[u8],
+    maxima: &mut [f32],
+) {
+    macro_rules! max {
+        ($a:expr, $b:expr, $halves:ident) => {
+            if HALVES {
+                $a.bitcast::<$halves<S>>().max($b.bitcast::<$halves<S>>()).bitcast()
+            } else {
+                $a.max($b)
             }
-            let magnitudes = each!(i in 4 => {
-                let [first, last] = each!(end in 2 => {
-                    lanes(simd, &groups[i][end * (CHUNKS - 1)]).bitcast::<i32x16<_>>() & i32::MAX
-                });
-                first.max(last)
-            });
-            fold!(magnitudes, max).bitcast::<f32x4<_>>().store_array(maxima);
-        }
-    }));
+        };
+    }
+    let mask = if HALVES { 0x7fff_7fff } else { i32::MAX };
+    let fours = bytes.as_chunks().0.as_chunks::<VECTORS>().0.as_chunks::<4>().0;
+    for (groups, maxima) in fours.iter().zip(maxima.as_chunks_mut().0) {
+        let quarters: [i32x4<S>; 4] = each!(i in 4 => {
+            let mut largest = u8x32::load_array_ref(simd, &groups[i][0]).bitcast::<i32x8<S>>() & mask;
+            for vector in &groups[i][1..] {
+                let magnitudes = u8x32::load_array_ref(simd, vector).bitcast::<i32x8<S>>() & mask;
+                largest = max!(largest, magnitudes, i16x16);
+            }
+            let (low, high) = largest.split();
+            max!(low, high, i16x8)
+        });
+        let largest = fold!(quarters, |low, high| -> i32x4<S> { max!(low, high, i16x8) });
+        let bits = if HALVES { largest.max(largest << 16) & !0xffff } else { largest };
+        let value: f32x4<S> =
+            if HALVES && dtype == DType::F16 { f16_magnitudes(bits >> 16) } else { bits.bitcast() };
+        value.store_array(maxima);
+    }
+}
+
+/// The values of f16 magnitudes, with infinity for NaN.
+#[inline(always)]
+fn f16_magnitudes<S: Simd>(codes: i32x4<S>) -> f32x4<S> {
+    const REBIAS: f32 = (1u128 << (Format::F32.bias() - Format::F16.bias())) as f32;
+    let shifted: f32x4<S> =
+        (codes << (Format::F32.fraction_bits() - Format::F16.fraction_bits())).bitcast();
+    codes
+        .simd_gt(Format::F16.max_code() as i32)
+        .select(f32x4::splat(codes.token(), f32::INFINITY), shifted * REBIAS)
 }
 
 /// Values in groups of `group`, each of which is divided by its scale and multiplied by `global`.
@@ -148,37 +183,6 @@ impl Groups<'_> {
         dispatch!(isa, simd => self.map(simd, output, #[inline(always)] |values, _, inverse| values * inverse));
     }
 
-    /// Stand-ins for the quotients that round to nearest as they do, in a format of at most four
-    /// significant bits. Returns false, with garbage, if a value or a scale is not finite.
-    ///
-    /// The approximate quotient picks the nearest point at which rounding can turn. The sign of the
-    /// exact remainder then says on which side of that point the true quotient lies.
-    pub fn approach(self, isa: Isa, output: &mut [u8]) -> bool {
-        const HALF_STEP: i32 = 1 << (Format::F32.fraction_bits() - 5);
-        macro_rules! with {
-            (|$values:ident, $point:ident, $scale:ident| $remainder:expr) => {
-                dispatch!(isa, simd => {
-                    let mut check = f32x16::splat(simd, 0.0);
-                    self.map(simd, output, #[inline(always)] |$values, $scale, inverse| {
-                        let bits = (($values * inverse).bitcast::<i32x16<_>>() + HALF_STEP) & -(2 * HALF_STEP);
-                        let $point: f32x16<_> = bits.bitcast();
-                        let remainder: f32x16<_> = $remainder;
-                        check += remainder;
-                        let side = ((remainder.bitcast::<i32x16<_>>() ^ bits) >> 31) | 1;
-                        (bits + (side & !remainder.simd_eq(0.0).to_vector())).bitcast()
-                    });
-                    check.is_finite().all_true()
-                })
-            };
-        }
-        if self.global == 1.0 {
-            with!(|values, point, scale| point.mul_add_precise(-scale, values))
-        } else {
-            // Beside a global scale, the scales are so short that their product is exact.
-            with!(|values, point, scale| values.mul_add_precise(self.global, point * -scale))
-        }
-    }
-
     /// Applies `function` to each value with its group's scale.
     #[inline(always)]
     fn each<const N: usize>(self, output: &mut [u8], function: impl Fn(f32, f32) -> [u8; N]) {
@@ -198,8 +202,9 @@ impl Groups<'_> {
     /// The quotients as f64 rounded to odd, which serve any mode. Infinity becomes NaN.
     pub fn divide(self, isa: Isa, output: &mut [u8]) {
         dispatch!(isa, _simd => self.each(output, #[inline(always)] move |value, scale| {
-            let value = if value.is_finite() { f64::from(value) } else { f64::NAN };
-            quotient(value * f64::from(self.global), scale.into()).to_ne_bytes()
+            let magnitude = if value.is_finite() { f64::from(value.abs()) } else { f64::NAN };
+            let sign = u64::from(value.to_bits() >> 31) << 63;
+            (quotient(magnitude * f64::from(self.global), scale.into()).to_bits() | sign).to_ne_bytes()
         }));
     }
 
@@ -264,7 +269,6 @@ pub(crate) enum Elements<'a> {
 
 /// For each group of 16 or 32, the sum of `(element * scale - value)^2`.
 pub(crate) fn errors(isa: Isa, groups: Groups<'_>, elements: Elements<'_>, errors: &mut [f32]) {
-    use std::ops::Add;
     macro_rules! with {
         (|$simd:ident, $values:ident, $group:ident, $chunk:ident, $inverse:ident| $elements:expr) => {
             by_group!(groups.group, CHUNKS => dispatch!(isa, $simd => {
@@ -281,9 +285,11 @@ pub(crate) fn errors(isa: Isa, groups: Groups<'_>, elements: Elements<'_>, error
                             let error = $elements.mul_sub(scales[i], $values);
                             sum += error * error;
                         }
-                        sum
+                        let (low, high) = sum.split();
+                        let (low, high) = (low + high).split();
+                        low + high
                     });
-                    fold!(squares, add).store_array(errors);
+                    fold!(squares, |low, high| -> f32x4<_> { low + high }).store_array(errors);
                 }
             }))
         };

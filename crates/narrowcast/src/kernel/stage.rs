@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 
 use super::Spec;
 use crate::dtype::DType;
-use crate::simd::{LINE, Output, dispatch, prefetch_ahead};
+use crate::simd::{LINE, Output, PREFETCH, dispatch, prefetch_ahead};
 
 /// The bits of noise for each element.
 pub(super) const NOISE_BITS: usize = 16;
@@ -15,8 +15,8 @@ pub(crate) struct Io<'a> {
     pub inputs: [&'a [u8]; 2],
     pub noise: &'a [u8],
     pub output: Output<'a>,
-    /// Whether the inputs come from memory, not from the cache.
-    pub prefetch: bool,
+    /// How many bytes ahead to prefetch, or 0 for inputs that are in the cache.
+    pub prefetch: usize,
 }
 
 /// The bits for each element of a kernel's two inputs, its noise and its output.
@@ -78,12 +78,14 @@ fn steps<S: Simd, K: Kernel>(simd: S, kernel: K, mut io: Io<'_>) {
     let noises = if noise == 0 { first.clone() } else { io.noise.chunks_exact(bytes(noise)) };
     let outputs = io.output.part(0, io.count * output / 8).chunks(bytes(output));
     for (((first, second), noise), output) in first.zip(second).zip(noises).zip(outputs) {
-        if io.prefetch {
-            prefetch_ahead(first);
-            prefetch_ahead(if b == 0 { &[] } else { second });
-            prefetch_ahead(if output.streams() { &[] } else { output.bytes });
+        if io.prefetch != 0 {
+            prefetch_ahead(first, io.prefetch);
+            prefetch_ahead(if b < 8 { &[] } else { second }, io.prefetch);
+            if !output.streams() {
+                prefetch_ahead(output.bytes, PREFETCH);
+            }
         }
-        kernel.step(simd, [first, second], noise, output);
+        kernel.step(simd, [first, if b == 0 { &[] } else { second }], noise, output);
     }
 }
 
@@ -153,7 +155,7 @@ fn edge(
             padded[..len].copy_from_slice(&bytes[..len]);
         }
         let [a, b, noise] = &padded;
-        steps(Io { count: step, inputs: [a, b], noise, output, prefetch: false });
+        steps(Io { count: step, inputs: [a, b], noise, output, prefetch: 0 });
     }
     io.output.bytes[bytes(range.start)..bytes(range.end)]
         .copy_from_slice(&result[bytes(range.start - start)..bytes(range.end - start)]);

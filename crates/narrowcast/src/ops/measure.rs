@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::exec::{fill_noise, in_order, with_buffers, workers};
 use crate::kernel::loss::{LANES, Sums, regular_sums, sums};
 use crate::kernel::{Io, Pipeline, Spec};
-use crate::simd::{DefaultEnvironment, Isa, Output};
+use crate::simd::{DefaultEnvironment, Isa, Output, PREFETCH};
 use crate::view::{Sink, Source, Target, View, ViewMut};
 
 const BLOCK: usize = 1024;
@@ -55,7 +55,7 @@ pub(super) fn measure_cast(
                     inputs: [input, &[]],
                     noise,
                     output: Output::cached(result),
-                    prefetch: true,
+                    prefetch: PREFETCH,
                 };
                 pipeline.run(io, scratch);
                 if let Some(sink) = &mut sink {
@@ -134,7 +134,7 @@ impl<'a> Meter<'a> {
     const WIDTH: usize = 3 * 8 + 2 * 4;
 
     fn new(isa: Isa, dtypes: [DType; 2], cast: Option<&'a Spec>) -> Self {
-        let to = |wide| dtypes.map(|dtype| Pipeline::cast(dtype, Spec::exact(isa, wide)));
+        let to = |wide| dtypes.map(|dtype| Pipeline::cast(dtype, Spec::nearest(isa, wide)));
         let (to_f32, to_f64) =
             (dtypes.iter().all(|dtype| dtype.fits_f32()).then(|| to(DType::F32)), to(DType::F64));
         let range = cast.map_or(DType::F64, |spec| spec.target).range();
@@ -148,26 +148,36 @@ impl<'a> Meter<'a> {
         let padded = 8 * count.next_multiple_of(LANES);
         let (inputs, space) = space.split_at_mut(padded);
         let (results, space) = space.split_at_mut(padded);
-        let (residues, scratch) = space.split_at_mut(padded);
-        let mut residue_len = 0;
+        let (errors, scratch) = space.split_at_mut(padded);
         for (side, values) in [&mut *inputs, &mut *results].into_iter().enumerate() {
             self.to_f64[side].run_cached(count, pair[side], &[], values, scratch);
             values[8 * count..].fill(0);
-            if matches!(self.dtypes[side], DType::U64 | DType::I64) {
-                residues[residue_len..].fill(0);
-                residue_len = padded;
-                self.add_residues(side, &pair[side][..8 * count], values, residues);
-            }
         }
-        let sums = sums(self.isa, [inputs, results, &residues[..residue_len]], self.range);
+        let exact = |side: usize, index: usize, value: f64| {
+            split(self.dtypes[side], pair[side], index, value)
+        };
+        let elements = || doubles(inputs).zip(doubles(results)).take(count).enumerate();
+        let has_long_integers =
+            self.dtypes.iter().any(|dtype| matches!(dtype, DType::U64 | DType::I64));
+        let errors = &mut errors[..if has_long_integers { padded } else { 0 }];
+        errors.fill(0);
+        for (error, (index, (input, result))) in errors.as_chunks_mut().0.iter_mut().zip(elements())
+        {
+            let (input, result) = (exact(0, index, input), exact(1, index, result));
+            *error = ((input.0 - result.0) as f64 + (input.1 - result.1)).to_ne_bytes();
+        }
+        let sums = sums(self.isa, [inputs, results, errors], self.range);
         let mut loss = report(count, &sums);
         if sums.irregular {
-            for (index, (input, result)) in
-                doubles(inputs).zip(doubles(results)).take(count).enumerate()
-            {
+            for (index, (input, result)) in elements() {
                 let noise =
                     noise.as_chunks().0.get(index).map_or(0, |&bits| u16::from_le_bytes(bits));
-                let overflowed = input.is_finite() && self.overflows(input, result, noise);
+                // The largest 64-bit integers round up to an f64 that their type lacks.
+                let rounded_up = has_long_integers
+                    && exact(0, index, input).0 < input as i128
+                    && input.abs() < 1e20;
+                let bounded = if rounded_up { input.next_down() } else { input };
+                let overflowed = input.is_finite() && self.overflows(bounded, result, noise);
                 loss.nan += u64::from(input.is_nan());
                 loss.infinite += u64::from(input.is_infinite());
                 loss.overflowed += u64::from(overflowed);
@@ -195,20 +205,6 @@ impl<'a> Meter<'a> {
         regular_sums(self.isa, pair, self.range)
     }
 
-    /// Adds what the 64-bit integers of the inputs (`side` 0) or results lost on their way to f64.
-    fn add_residues(&self, side: usize, integers: &[u8], values: &[u8], residues: &mut [u8]) {
-        let elements = integers.as_chunks().0.iter().zip(doubles(values));
-        for ((&bytes, value), residue) in elements.zip(residues.as_chunks_mut().0) {
-            let exact = match self.dtypes[side] {
-                DType::I64 => i128::from(i64::from_ne_bytes(bytes)),
-                _ => i128::from(u64::from_ne_bytes(bytes)),
-            };
-            let lost = (exact - value as i128) as i32;
-            *residue =
-                (f64::from_ne_bytes(*residue) + f64::from([lost, -lost][side])).to_ne_bytes();
-        }
-    }
-
     #[inline]
     fn overflows(&self, input: f64, result: f64, noise: u16) -> bool {
         match self.cast {
@@ -221,6 +217,16 @@ impl<'a> Meter<'a> {
                 encoder.encode(input, noise).overflowed
             }
         }
+    }
+}
+
+/// Element `index` of `bytes`, whose nearest f64 is `value`, as the sum of an integer and a rest.
+fn split(dtype: DType, bytes: &[u8], index: usize, value: f64) -> (i128, f64) {
+    match dtype {
+        DType::I64 => (i64::from_ne_bytes(bytes.as_chunks().0[index]).into(), 0.0),
+        DType::U64 => (u64::from_ne_bytes(bytes.as_chunks().0[index]).into(), 0.0),
+        _ if value.abs() < 1e30 => (value as i128, value.fract()),
+        _ => (0, value),
     }
 }
 

@@ -25,12 +25,14 @@ pub(crate) fn prefetch(address: *const u8) {
     let _ = address;
 }
 
-/// Asks for as many lines as `bytes` has, far enough ahead to hide the latency of memory.
+/// The bytes ahead at which a prefetch hides the latency of memory.
+pub(crate) const PREFETCH: usize = 2048;
+
+/// Asks for as many lines as `bytes` has, `distance` further on.
 #[inline(always)]
-pub(crate) fn prefetch_ahead(bytes: &[u8]) {
-    const DISTANCE: usize = 1024;
-    for line in 0..bytes.len().div_ceil(LINE) {
-        prefetch(bytes.as_ptr().wrapping_add(DISTANCE + line * LINE));
+pub(crate) fn prefetch_ahead(bytes: &[u8], distance: usize) {
+    for line in 0..(bytes.len() / LINE).max(usize::from(!bytes.is_empty())) {
+        prefetch(bytes.as_ptr().wrapping_add(distance + line * LINE));
     }
 }
 

@@ -69,8 +69,7 @@ impl View<'_> {
             self.read_run(start - start % 2, &mut ViewMut::from_slice(&mut pairs))?;
             return crate::cast(&pairs[start % 2..][..len], values);
         }
-        let spec =
-            Spec::new(Isa::detect(), values.dtype(), Rounding::NearestEven, Overflow::Standard);
+        let spec = Spec::nearest(Isa::detect(), values.dtype());
         let source = Source::row_major(self).skip(start);
         exec::map(
             &Pipeline::cast(self.dtype(), spec),

@@ -24,13 +24,25 @@ pub(crate) type PerAxis<T> = SmallVec<[T; 6]>;
 /// assert_eq!(image.get([1, 0])?, 4.0);
 /// # Ok::<(), narrowcast::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     pub(super) dtype: DType,
     pub(super) shape: PerAxis<usize>,
     /// These and the offset count bytes, or nibbles for a packed type.
     pub(super) strides: PerAxis<isize>,
     pub(super) offset: usize,
+}
+
+// The derived one goes element by element, which a call on a few elements notices.
+impl Clone for Layout {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self {
+            shape: PerAxis::from_slice(&self.shape),
+            strides: PerAxis::from_slice(&self.strides),
+            ..*self
+        }
+    }
 }
 
 /// The number of elements of `shape`, if it is within the limits.
@@ -92,9 +104,16 @@ impl Layout {
     }
 
     /// The layout of a slice, which is known to be valid.
+    #[inline]
     pub(super) fn flat(dtype: DType, len: Option<usize>) -> Self {
-        let strides = len.iter().map(|_| dtype.unit() as isize).collect();
-        Self { dtype, shape: len.into_iter().collect(), strides, offset: 0 }
+        let rank = usize::from(len.is_some());
+        let shape = PerAxis::from_buf_and_len([len.unwrap_or(1); _], rank);
+        Self {
+            dtype,
+            shape,
+            strides: PerAxis::from_buf_and_len([dtype.unit() as isize; _], rank),
+            offset: 0,
+        }
     }
 
     fn scaled(
@@ -141,8 +160,8 @@ impl Layout {
         ensure!(
             last.is_multiple_of(2),
             Shape,
-            "packed FP4 holds two elements in a byte, so the last axis cannot have the odd length \
-             {last}; pad it, or use e2m1, which holds one"
+            "packed FP4 holds two elements in a byte, so the last axis must be even, not the odd \
+             length {last}; pad it, or use e2m1, which holds one"
         );
         let mut axes = self.shape.iter().zip(&self.strides).rev();
         let contiguous = axes.next().is_some_and(|(_, &stride)| stride == 1);

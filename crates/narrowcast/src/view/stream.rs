@@ -172,7 +172,7 @@ impl<'a> Source<'a> {
     }
 
     pub fn len(&self) -> usize {
-        self.len
+        self.len - self.start
     }
 }
 

@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use narrowcast_core::{Overflow, Rounding};
-
 use super::Scheme;
 use super::tiling::{BLOCK, Tiling};
 use crate::dtype::DType;
@@ -27,9 +25,9 @@ pub(super) fn run(
     }
     let (tiling, element) = (Tiling::new(scheme, output.shape()), scheme.element_dtype());
     let scale_dtype = if scales.dtype() == DType::U8 { DType::E8M0 } else { scales.dtype() };
-    let to_f32 = |dtype| Pipeline::cast(dtype, Spec::exact(isa, DType::F32));
+    let to_f32 = |dtype| Pipeline::cast(dtype, Spec::nearest(isa, DType::F32));
     let (decode_codes, decode_scales) = (to_f32(element), to_f32(scale_dtype));
-    let spec = Spec::new(isa, target, Rounding::NearestEven, Overflow::Standard);
+    let spec = Spec::nearest(isa, target);
     let [from_f32, from_f64] = [DType::F32, DType::F64].map(|dtype| Pipeline::cast(dtype, spec));
     let (codes, scales) = (Source::row_major(codes), Source::row_major(scales));
     let mut output = Target::row_major(output);
@@ -81,7 +79,7 @@ pub(super) fn run(
                 };
                 sink.write(isa, &environment, count, buffer, |output| {
                     encode.run(
-                        Io { count, inputs: [products, &[]], noise: &[], output, prefetch: false },
+                        Io { count, inputs: [products, &[]], noise: &[], output, prefetch: 0 },
                         scratch,
                     );
                 });

@@ -2,22 +2,18 @@
 
 use std::ops::Range;
 
-use narrowcast_core::{Overflow, Rounding};
-
-use super::scale::{self, Ceiling, Coder};
+use super::block::{Block, GROUPS, Quantizer, Space};
+use super::scale::{self, Coder};
+use super::search::search;
 use super::tiling::{BLOCK, Tiling, cut};
 use super::{Quantize, ScaleRule, Scheme};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::exec::{fill_noise, in_order, leaves_cache, with_buffers, workers};
-use crate::kernel::scaled::{self, Elements, Groups, PADDING};
-use crate::kernel::{Io, Pipeline, Spec};
+use crate::kernel::scaled::{self, PADDING};
 use crate::ops::Options;
-use crate::simd::{DefaultEnvironment, Isa, Output};
+use crate::simd::{DefaultEnvironment, Isa, Output, PREFETCH};
 use crate::view::{Sink, Source, Target, View, ViewMut, Walk};
-
-/// The most scales that a block has.
-const GROUPS: usize = BLOCK / 16;
 
 pub(super) fn amax(options: &Options, view: &View<'_>) -> f32 {
     let (source, isa, mut amax) = (Source::row_major(view), options.isa, 0u32);
@@ -69,296 +65,165 @@ pub(super) fn run(
     if view.is_empty() {
         return Ok(global);
     }
-    let (isa, element) = (options.isa, scheme.element_dtype());
-    let coder = Coder::new(isa, scheme, global.unwrap_or(1.0));
-    let to_f32 = |dtype| Pipeline::cast(dtype, Spec::exact(isa, DType::F32));
-    let job = Job {
-        isa,
-        rule,
-        scale_dtype,
-        tiling: Tiling::new(scheme, view.shape()),
-        source: Source::row_major(view),
-        prefetch: leaves_cache(view.len(), view.dtype().bits()),
-        indices,
-        coder,
-        ceiling: Ceiling::new(view.dtype(), &coder),
-        widen: to_f32(view.dtype()),
-        to_odd: Pipeline::to_odd_f32(isa),
-        encode: Pipeline::cast(
-            DType::F32,
-            Spec::new(isa, element, options.rounding, Overflow::Saturate),
-        ),
-        decode: to_f32(element),
+    let tiling = Tiling::new(scheme, view.shape());
+    let coder = Coder::new(options.isa, scheme, global.unwrap_or(1.0));
+    // While one piece is encoded, the next one arrives, whose scales are wanted first.
+    let piece = match scheme {
+        Scheme::Fp8Tensor => 0,
+        Scheme::Fp8Channel | Scheme::Fp8Block => tiling.band().min(view.len()),
+        _ => BLOCK,
     };
+    let large = leaves_cache(view.len(), view.dtype().bits());
+    let prefetch = if large { view.dtype().bytes(piece) + PREFETCH } else { 0 };
+    let quantizer = &Quantizer::new(
+        scheme,
+        view.dtype(),
+        options.rounding,
+        coder,
+        tiling.tile_columns,
+        prefetch,
+    );
+    let source = &Source::row_major(view);
     let (mut codes, mut scales) = (Target::row_major(codes), Target::row_major(scales));
     let (mut codes, mut scales) = (codes.sink(), scales.sink());
-    let tasks = job.tiling.tasks().map(|task| {
-        let count = if scheme == Scheme::Fp8Tensor { 0 } else { job.tiling.scales(&task).len() };
-        (codes.split_off_front(element.bytes(task.len())), scales.split_off_front(count), task)
+    let tasks = tiling.tasks().map(|task| {
+        let count = if scheme == Scheme::Fp8Tensor { 0 } else { tiling.scales(&task).len() };
+        let bytes = scheme.element_dtype().bytes(task.len());
+        (codes.split_off_front(bytes), scales.split_off_front(count), task)
     });
     let work = |(codes, scales, task): (Sink<'_>, Sink<'_>, Range<usize>)| {
         let block = BLOCK.min(task.len().next_multiple_of(PADDING));
-        let search = if rule == ScaleRule::Best { 4 } else { 0 };
-        let widths = [4, 4, 2, 4, 8, search, 1, 2];
-        with_buffers(
-            widths.map(|width| width * block),
-            |[input, values, noise, quotients, wide, targets, output, scratch]| {
-                let environment = DefaultEnvironment::enter();
-                let space = Space { quotients, wide, targets, output, scratch };
-                let mut worker =
-                    Worker { job: &job, environment, codes, scales, input, values, noise, space };
-                match scheme {
-                    Scheme::Fp8Tensor => {
-                        job.tiling.blocks(task).for_each(|block| worker.given(block, &[lone_scale]))
-                    }
-                    Scheme::Fp8Channel | Scheme::Fp8Block => worker.bands(task),
-                    _ => job.tiling.blocks(task).for_each(|block| worker.groups(block)),
-                }
-            },
-        );
+        let lens = [4, 2, 1, 4, 4, 4, 8, 2].map(|width| width * block);
+        with_buffers(lens, |[input, noise, output, targets, values, quotients, wide, scratch]| {
+            let reader = Reader { source, indices: indices.as_ref(), input, noise };
+            let space = Space { values, quotients, wide, scratch };
+            let environment = DefaultEnvironment::enter();
+            let writer = Writer { quantizer, environment, codes, scales, output, space };
+            let mut worker = Worker { tiling, reader, writer };
+            match scheme {
+                Scheme::Fp8Tensor => worker.tensor(task, lone_scale),
+                Scheme::Fp8Channel | Scheme::Fp8Block => worker.bands(task, scale_dtype),
+                _ => worker.groups(task, rule, targets),
+            }
+        });
     };
     in_order(workers(options.threads, view.len()), tasks, work, drop);
     Ok(global)
 }
 
-struct Job<'a> {
-    isa: Isa,
-    rule: ScaleRule,
-    scale_dtype: DType,
-    tiling: Tiling,
-    source: Source<'a>,
-    prefetch: bool,
-    indices: Option<Walk>,
-    coder: Coder,
-    ceiling: Ceiling,
-    widen: Pipeline,
-    to_odd: Pipeline,
-    encode: Pipeline,
-    decode: Pipeline,
+struct Reader<'a> {
+    source: &'a Source<'a>,
+    indices: Option<&'a Walk>,
+    input: &'a mut [u8],
+    noise: &'a mut [u8],
 }
 
-/// Buffers for the steps between a block's values and its codes.
-struct Space<'a> {
-    quotients: &'a mut [u8],
-    wide: &'a mut [u8],
-    /// The values in the units in which `Best` compares errors.
-    targets: &'a mut [u8],
-    output: &'a mut [u8],
-    scratch: &'a mut [u8],
+impl Reader<'_> {
+    fn block(&mut self, quantizer: &Quantizer, range: &Range<usize>) -> Block<'_> {
+        let (start, count) = (range.start, range.len());
+        let noise = fill_noise(&quantizer.encode.spec, self.indices, start, count, self.noise);
+        Block { count, input: self.source.read(quantizer.isa, start, count, self.input), noise }
+    }
 }
 
-struct Worker<'a> {
-    job: &'a Job<'a>,
+struct Writer<'a> {
+    quantizer: &'a Quantizer,
     environment: DefaultEnvironment,
     codes: Sink<'a>,
     scales: Sink<'a>,
-    input: &'a mut [u8],
-    values: &'a mut [u8],
-    noise: &'a mut [u8],
+    output: &'a mut [u8],
     space: Space<'a>,
 }
 
+impl Writer<'_> {
+    fn codes(&mut self, block: Block<'_>, scales: &[f32]) {
+        let quantizer = self.quantizer;
+        let bytes = quantizer.encode.spec.target.bytes(block.count);
+        let fill = |output: Output<'_>| quantizer.run(block, scales, output, &mut self.space);
+        self.codes.write(quantizer.isa, &self.environment, bytes, self.output, fill);
+    }
+
+    fn scales(&mut self, count: usize, fill: impl FnOnce(&mut [u8])) {
+        self.scales.write(self.quantizer.isa, &self.environment, count, self.output, |output| {
+            fill(output.bytes)
+        });
+    }
+}
+
+struct Worker<'a> {
+    tiling: Tiling,
+    reader: Reader<'a>,
+    writer: Writer<'a>,
+}
+
 impl Worker<'_> {
+    fn tensor(&mut self, task: Range<usize>, scale: f32) {
+        for range in self.tiling.blocks(task) {
+            self.writer.codes(self.reader.block(self.writer.quantizer, &range), &[scale]);
+        }
+    }
+
     /// Takes each row of tiles twice: for its scales, and for its codes.
-    fn bands(&mut self, task: Range<usize>) {
-        let Job { isa, tiling, ref source, .. } = *self.job;
+    fn bands(&mut self, task: Range<usize>, scale_dtype: DType) {
+        let (tiling, quantizer) = (self.tiling, self.writer.quantizer);
         let mut scales = vec![0f32; tiling.scale_columns()];
         for band in cut(task, tiling.band()) {
             scales.fill(0.0);
             for row in cut(band.clone(), tiling.columns) {
                 for (amax, tile) in scales.iter_mut().zip(cut(row, tiling.tile_columns)) {
-                    *amax = amax.max(largest(isa, source, tile, self.input));
+                    *amax = amax.max(largest(
+                        quantizer.isa,
+                        self.reader.source,
+                        tile,
+                        self.reader.input,
+                    ));
                 }
             }
             for scale in &mut scales {
-                *scale = scale::fp8(*scale, self.job.scale_dtype);
-                let fill = |output: Output<'_>| output.bytes.copy_from_slice(&scale.to_ne_bytes());
-                self.scales.write(isa, &self.environment, 1, self.space.output, fill);
+                *scale = scale::fp8(*scale, scale_dtype);
+                self.writer.scales(1, |bytes| bytes.copy_from_slice(&scale.to_ne_bytes()));
             }
             let first = tiling.scales(&band).start;
-            for block in tiling.blocks(band) {
-                let used = tiling.scales(&block);
-                self.given(block, &scales[used.start - first..used.end - first]);
+            for range in tiling.blocks(band) {
+                let used = tiling.scales(&range);
+                let scales = &scales[used.start - first..used.end - first];
+                self.writer.codes(self.reader.block(quantizer, &range), scales);
             }
         }
     }
 
-    /// Quantizes a block whose scales are known.
-    fn given(&mut self, block: Range<usize>, scales: &[f32]) {
-        let job = self.job;
-        let values = job.values(&block, self.input, self.values);
-        let noise = job.noise(&block, self.noise);
-        job.quotients(values, scales, &mut self.space);
-        job.write(block.len(), noise, &mut self.codes, &self.environment, &mut self.space);
-    }
-
-    /// Quantizes a block of small groups, choosing their scales.
-    fn groups(&mut self, block: Range<usize>) {
-        let job = self.job;
-        let values = job.values(&block, self.input, self.values);
-        let noise = job.noise(&block, self.noise);
-        let (group, mut scales, mut codes) = (job.tiling.tile_columns, [0.0; GROUPS], [0; GROUPS]);
-        let count = values.len() / 4 / group;
-        let (scales, codes) = (&mut scales[..count], &mut codes[..count]);
-        scaled::maxima(
-            job.isa,
-            values,
-            group,
-            scales,
-            job.prefetch && job.source.dtype() == DType::F32,
-        );
-        job.coder.choose(job.rule, scales, codes);
-        if job.rule == ScaleRule::Best {
-            job.search(block.len(), values, noise, codes, &mut self.space);
-        }
-        job.coder.decode(codes, scales);
-        self.scales.write(
-            job.isa,
-            &self.environment,
-            block.len().div_ceil(group),
-            self.space.output,
-            |output| {
-                output.bytes.iter_mut().zip(&*codes).for_each(|(byte, &code)| *byte = code as u8);
-            },
-        );
-        job.quotients(values, scales, &mut self.space);
-        job.write(block.len(), noise, &mut self.codes, &self.environment, &mut self.space);
-    }
-}
-
-impl Job<'_> {
-    /// A block as f32, padded with zeros.
-    fn values<'a>(
-        &'a self,
-        block: &Range<usize>,
-        input: &'a mut [u8],
-        values: &'a mut [u8],
-    ) -> &'a [u8] {
-        let (count, padded) = (block.len(), block.len().next_multiple_of(PADDING));
-        let input = self.source.read(self.isa, block.start, count, input);
-        if self.source.dtype() == DType::F32 && count == padded {
-            return input;
-        }
-        let output = Output::cached(values);
-        self.widen.run(
-            Io { count, inputs: [input, &[]], noise: &[], output, prefetch: self.prefetch },
-            &mut [],
-        );
-        values[4 * count..4 * padded].fill(0);
-        &values[..4 * padded]
-    }
-
-    fn noise<'a>(&self, block: &Range<usize>, buffer: &'a mut [u8]) -> &'a [u8] {
-        fill_noise(&self.encode.spec, self.indices.as_ref(), block.start, block.len(), buffer)
-    }
-
-    fn groups<'a>(&self, values: &'a [u8], scales: &'a [f32]) -> Groups<'a> {
-        let group = if scales.len() == 1 { BLOCK } else { self.tiling.tile_columns };
-        Groups { values, group, scales, global: self.coder.global }
-    }
-
-    /// Fills `space.quotients` with f32 values that round as the exact quotients do.
-    fn quotients(&self, values: &[u8], scales: &[f32], space: &mut Space<'_>) {
-        let (isa, groups, rounding) =
-            (self.isa, self.groups(values, scales), self.encode.spec.rounding);
-        let nearest = matches!(rounding, Rounding::NearestEven | Rounding::NearestAway);
-        let done = if self.coder.powers_of_two {
-            let ignores_tiny = !matches!(rounding, Rounding::Up | Rounding::Down | Rounding::Odd);
-            ignores_tiny.then(|| groups.shift(isa, space.quotients)).is_some()
-        } else {
-            let safe = if groups.global == 1.0 {
-                scaled::moderate(scales)
+    /// Chooses the scales of small groups block by block.
+    fn groups(&mut self, task: Range<usize>, rule: ScaleRule, targets: &mut [u8]) {
+        let (quantizer, dtype) = (self.writer.quantizer, self.reader.source.dtype());
+        let Quantizer { isa, coder, group, .. } = *quantizer;
+        let (mut scales, mut codes) = ([0.0; GROUPS], [0; GROUPS]);
+        for range in self.tiling.blocks(task) {
+            let block = self.reader.block(quantizer, &range);
+            let (count, padded) =
+                (block.count.div_ceil(group), block.count.div_ceil(group).next_multiple_of(8));
+            let (scales, codes) = (&mut scales[..padded], &mut codes[..padded]);
+            scales[count - count % 8..].fill(0.0);
+            if block.count.is_multiple_of(4 * group) {
+                scaled::maxima(isa, dtype, block.input, group, scales);
             } else {
-                scaled::moderate(&[groups.global])
-            };
-            nearest && safe && groups.approach(isa, space.quotients)
-        };
-        if !done {
-            groups.divide(isa, space.wide);
-            self.to_odd.run_cached(values.len() / 4, space.wide, &[], space.quotients, &mut []);
-        }
-        if !self.ceiling.clears(isa, scales) {
-            let quotients =
-                space.quotients[..values.len()].as_chunks_mut().0.chunks_mut(groups.group);
-            for (quotients, &scale) in quotients.zip(scales) {
-                let limit = self.ceiling.limit(scale);
-                for quotient in quotients {
-                    let limited = f32::from_ne_bytes(*quotient).clamp(-limit, limit);
-                    *quotient = if scale.is_nan() { [0; 4] } else { limited.to_ne_bytes() };
-                }
+                let values = quantizer.values(block, self.writer.space.values);
+                scaled::maxima(isa, DType::F32, values, group, scales);
             }
-        }
-    }
-
-    fn write(
-        &self,
-        count: usize,
-        noise: &[u8],
-        codes: &mut Sink<'_>,
-        environment: &DefaultEnvironment,
-        space: &mut Space<'_>,
-    ) {
-        codes.write(
-            self.isa,
-            environment,
-            self.encode.spec.target.bytes(count),
-            space.output,
-            |output| {
-                let io =
-                    Io { count, inputs: [space.quotients, &[]], noise, output, prefetch: false };
-                self.encode.run(io, space.scratch);
-            },
-        );
-    }
-
-    /// Moves each of `codes` to the nearby one with the least squared error.
-    fn search(
-        &self,
-        count: usize,
-        values: &[u8],
-        noise: &[u8],
-        codes: &mut [i32],
-        space: &mut Space<'_>,
-    ) {
-        let (isa, coder, groups) = (self.isa, &self.coder, codes.len());
-        let ([mut start, mut tried], mut least) = ([[0; GROUPS]; 2], [f32::INFINITY; GROUPS]);
-        let [mut units, mut scales, mut limits, mut errors] = [[1.0; GROUPS]; 4];
-        let (start, tried, scales) =
-            (&mut start[..groups], &mut tried[..groups], &mut scales[..groups]);
-        start.copy_from_slice(codes);
-        // Errors are taken in units that keep their squares within f32.
-        if coder.powers_of_two {
-            coder.decode(start, &mut units);
-        }
-        self.groups(values, &units[..groups]).shift(isa, space.targets);
-        for distance in coder.candidates() {
-            coder.step(start, distance, tried);
-            coder.decode(tried, scales);
-            let elements = if self.encode.spec.rounding != Rounding::NearestEven {
-                self.quotients(values, scales, space);
-                self.encode.run_cached(count, space.quotients, noise, space.output, space.scratch);
-                self.decode.run_cached(count, space.output, &[], space.quotients, space.scratch);
-                Elements::Given(space.quotients)
-            } else {
-                limits[..groups].fill(coder.element.max_value() as f32);
-                if !self.ceiling.clears(isa, scales) {
-                    limits
-                        .iter_mut()
-                        .zip(&*scales)
-                        .for_each(|(limit, &scale)| *limit = self.ceiling.limit(scale));
-                }
-                Elements::Nearest(coder.element, &limits)
-            };
-            if coder.powers_of_two {
-                scales.iter_mut().zip(&units).for_each(|(scale, unit)| *scale /= unit);
+            coder.choose(rule, scales, codes);
+            if rule == ScaleRule::Best {
+                search(
+                    quantizer,
+                    block,
+                    codes,
+                    [targets, self.writer.output],
+                    &mut self.writer.space,
+                );
             }
-            scaled::errors(
-                isa,
-                self.groups(&space.targets[..values.len()], scales),
-                elements,
-                &mut errors,
-            );
-            scaled::keep_better(isa, [&mut errors, &mut least], tried, codes);
+            coder.decode(codes, scales);
+            self.writer.scales(count, |bytes| {
+                bytes.iter_mut().zip(&*codes).for_each(|(byte, &code)| *byte = code as u8)
+            });
+            self.writer.codes(block, scales);
         }
     }
 }

@@ -1,9 +1,11 @@
 //! Block-scaled quantization.
 
+mod block;
 mod decode;
 mod encode;
 mod scale;
 mod scheme;
+mod search;
 mod tiling;
 
 use self::scheme::check_part;

@@ -1,10 +1,12 @@
 //! The arithmetic of scales: from a largest magnitude to a scale, and between codes and values.
 
+use fearless_simd::prelude::*;
+use fearless_simd::{f32x8, i32x8, i64x4};
 use narrowcast_core::{Format, Mode};
 
 use super::{ScaleRule, Scheme};
 use crate::dtype::DType;
-use crate::simd::{Isa, dispatch};
+use crate::simd::{Isa, dispatch, each};
 
 const FRACTION: u32 = Format::F32.fraction_bits();
 const E4M3: Format = Format::E4M3;
@@ -20,6 +22,16 @@ pub(super) fn fp8(amax: f32, dtype: DType) -> f32 {
 pub(super) fn global(amax: f32) -> f32 {
     let top = (E4M3.max_value() * Format::E2M1.max_value()) as f32;
     if amax == 0.0 { 1.0 } else { (top / amax).min(f32::MAX) }
+}
+
+/// Maps the groups of a block eight at a time. Both slices hold a multiple of eight.
+macro_rules! by_eights {
+    ($isa:expr, $input:ident => $output:ident, |$simd:ident, $lanes:ident: $vector:ident| $body:expr) => {
+        dispatch!($isa, $simd => for (input, output) in $input.as_chunks().0.iter().zip($output.as_chunks_mut().0) {
+            let $lanes = $vector::load_array_ref($simd, input);
+            $body.store_array(output);
+        })
+    };
 }
 
 /// The scales of the schemes with small groups, as codes in i32 lanes.
@@ -49,8 +61,6 @@ impl Coder {
     /// The code for each group's largest magnitude. For `Best`, the one to search from.
     pub fn choose(self, rule: ScaleRule, maxima: &[f32], codes: &mut [i32]) {
         let ((min, max), element) = (self.limits(), self.element);
-        let finish =
-            |amax: f32, code: i32| if amax.is_finite() { code.max(min).min(max) } else { max + 1 };
         if self.powers_of_two {
             // Each rule rounds the exponent up from another fraction on, so it is a bias.
             let all = Format::F32.fraction_mask() as u32;
@@ -60,21 +70,26 @@ impl Coder {
                 ScaleRule::Ceil => all,
                 _ => 0,
             };
-            let emax = element.max_exponent();
-            dispatch!(self.isa, _simd => for (code, &amax) in codes.iter_mut().zip(maxima) {
-                *code = finish(amax, (amax.to_bits().wrapping_add(bias) >> FRACTION) as i32 - emax);
+            let (emax, min) = (element.max_exponent(), min - i32::from(rule == ScaleRule::Best));
+            by_eights!(self.isa, maxima => codes, |simd, amax: f32x8| {
+                let code = ((amax.to_bits() + bias) >> FRACTION).cast_signed() - emax;
+                amax.is_finite().select(code.max(min), i32x8::splat(simd, max + 1))
             });
         } else {
-            const DROPPED: u32 = Format::F64.fraction_bits() - E4M3.fraction_bits();
+            const WIDE: u32 = Format::F64.fraction_bits();
             const LOWEST: f64 = E4M3.decode(E4M3.fraction_mask() + 1);
+            const DROPPED: i64 = ((WIDE - E4M3.fraction_bits()) as i64) << WIDE;
             let (global, largest) = (f64::from(self.global), element.max_value());
-            dispatch!(self.isa, _simd => for (code, &amax) in codes.iter_mut().zip(maxima) {
-                // Adding a value whose last bit is worth e4m3's leaves the rounded steps in the sum.
-                let ideal = f64::from(amax) * global / largest;
-                let exponent = (if ideal > LOWEST { ideal } else { LOWEST }).to_bits() >> 52;
-                let steps = (ideal + f64::from_bits((exponent + u64::from(DROPPED)) << 52)).to_bits() & 0xff;
-                let binades = exponent - (LOWEST.to_bits() >> 52);
-                *code = finish(amax, (steps + (binades << E4M3.fraction_bits())) as i32);
+            by_eights!(self.isa, maxima => codes, |simd, amax: f32x8| {
+                let halves: [_; 2] = amax.widen().into();
+                let [low, high] = each!(half in 2 => {
+                    // Adding a value whose last bit is worth e4m3's leaves the rounded steps in the sum.
+                    let ideal = halves[half] * global / largest;
+                    let binade = ideal.max(LOWEST).to_bits() & f64::INFINITY.to_bits();
+                    let steps = (ideal + (binade.cast_signed() + DROPPED).bitcast::<fearless_simd::f64x4<_>>()).to_bits();
+                    (steps + ((binade - LOWEST.to_bits()) >> (WIDE - E4M3.fraction_bits()))).bitcast::<i64x4<_>>()
+                });
+                amax.is_finite().select(low.narrow(high).max(min).min(max), i32x8::splat(simd, max + 1))
             });
         }
     }
@@ -88,20 +103,23 @@ impl Coder {
     /// Moves each code by `distance`, within the limits. NaN stays.
     pub fn step(self, codes: &[i32], distance: i32, moved: &mut [i32]) {
         let (min, max) = self.limits();
-        dispatch!(self.isa, _simd => for (moved, &code) in moved.iter_mut().zip(codes) {
-            *moved = if code > max { code } else { (code + distance).max(min).min(max) };
+        by_eights!(self.isa, codes => moved, |simd, code: i32x8| {
+            code.simd_gt(max).select(code, (code + distance).max(min).min(max))
         });
     }
 
     pub fn decode(self, codes: &[i32], scales: &mut [f32]) {
         const REBIAS: i32 = (Format::F32.bias() - E4M3.bias()) << E4M3.fraction_bits();
         const TINY: [f32; 2] = [E4M3.decode(1) as f32, Format::E8M0.decode(0) as f32];
-        let (max, powers_of_two) = (self.limits().1, self.powers_of_two);
-        dispatch!(self.isa, _simd => for (scale, &code) in scales.iter_mut().zip(codes) {
-            let power = f32::from_bits((code << FRACTION).max(TINY[1].to_bits() as i32) as u32);
-            let normal = f32::from_bits(((code + REBIAS) << (FRACTION - E4M3.fraction_bits())) as u32);
-            let short = if code > E4M3.fraction_mask() as i32 { normal } else { code as f32 * TINY[0] };
-            *scale = if code > max { f32::NAN } else if powers_of_two { power } else { short };
+        let max = self.limits().1;
+        by_eights!(self.isa, codes => scales, |simd, code: i32x8| {
+            let scale: f32x8<_> = if self.powers_of_two {
+                (code << FRACTION).max(TINY[1].to_bits() as i32).bitcast()
+            } else {
+                let normal = ((code + REBIAS) << (FRACTION - E4M3.fraction_bits())).bitcast();
+                code.simd_gt(E4M3.fraction_mask() as i32).select(normal, code.to_float::<f32x8<_>>() * TINY[0])
+            };
+            code.simd_gt(max).select(f32x8::splat(simd, f32::NAN), scale)
         });
     }
 }
@@ -126,17 +144,20 @@ impl Ceiling {
 
     /// Whether no scale is NaN or large enough to limit its elements.
     pub fn clears(self, isa: Isa, scales: &[f32]) -> bool {
-        dispatch!(isa, _simd => scales.iter().fold(true, |all, &scale| all & (scale <= self.safe_scale)))
+        let largest =
+            dispatch!(isa, _simd => scales.iter().fold(0, |most, scale| scale.to_bits().max(most)));
+        largest <= self.safe_scale.to_bits()
     }
 
     /// The largest element that may stand beside `scale`. Beside NaN that is zero.
     pub fn limit(self, scale: f32) -> f32 {
-        let elements = (0..=self.element.max_code()).rev().map(|code| self.element.decode(code));
-        let mut safe = elements.filter(|element| {
+        let mut elements =
+            (0..=self.element.max_code()).rev().map(|code| self.element.decode(code));
+        let safe = |element: &f64| {
             let decoded =
                 self.source.encode(element * f64::from(scale) / self.global, Mode::DEFAULT);
             decoded <= self.source.max_code()
-        });
-        if scale.is_nan() { 0.0 } else { safe.next().unwrap_or(0.0) as f32 }
+        };
+        if scale.is_nan() { 0.0 } else { elements.find(safe).unwrap_or(0.0) as f32 }
     }
 }

@@ -177,7 +177,7 @@ impl Scheme {
                 ensure!(
                     last.is_multiple_of(2),
                     Shape,
-                    "{self} packs two elements in a byte, so the last axis cannot have the odd \
+                    "{self} packs two elements in a byte, so the last axis must be even, not the odd \
                      length {last}; pad it"
                 );
                 *last /= 2;

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::Scheme;
 use super::scheme::TILE;
+use crate::kernel::scaled::PADDING;
 
 /// The elements of a block. Every group and tile width divides it.
 pub(super) const BLOCK: usize = 2048;
@@ -46,9 +47,14 @@ impl Tiling {
         cut(0..self.len, if self.flat { TASK } else { TASK.next_multiple_of(self.band()) })
     }
 
-    /// The blocks of a task or a band. None crosses the end of a row.
+    /// The blocks of a task or a band. None crosses the end of a row, and a row's last elements,
+    /// which take a slower path, have one to themselves.
     pub fn blocks(&self, range: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
-        cut(range, self.columns).flat_map(|row| cut(row, BLOCK))
+        let step = if self.tile_columns == self.columns { PADDING / 2 } else { PADDING };
+        cut(range, self.columns).flat_map(move |row| {
+            let tail = row.end - row.len() % step;
+            cut(row.start..tail, BLOCK).chain(cut(tail..row.end, BLOCK))
+        })
     }
 
     /// The row-major positions of the scales of a block or a task.
