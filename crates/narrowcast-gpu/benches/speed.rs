@@ -1,6 +1,6 @@
 //! Rates on resident data, beside a device-to-device copy and PyTorch.
 //!
-//! `cargo bench -p narrowcast-gpu -- DEVICE [LOG2_ELEMENTS]`
+//! `cargo bench -p narrowcast-gpu --bench speed -- DEVICE [LOG2_ELEMENTS]`
 
 use std::error::Error;
 use std::process::Command;
@@ -102,7 +102,7 @@ fn time_torch(id: DeviceId, len: usize) -> String {
 fn main() -> Result<()> {
     let mut arguments = std::env::args().skip(1).filter(|argument| argument != "--bench");
     let Some(name) = arguments.next() else {
-        println!("skipped; name a device: cargo bench -p narrowcast-gpu -- DEVICE [LOG2_ELEMENTS]");
+        println!("skipped; name a device: crates/narrowcast-gpu/check DEVICE [LOG2_ELEMENTS]");
         return Ok(());
     };
     let log2: u32 = arguments.next().map_or(Ok(28), |text| text.parse())?;

@@ -12,7 +12,7 @@ pub(crate) const MAX_AXES: usize = 16;
 pub(crate) const SPECIALISE_FROM: usize = 1 << 18;
 /// The widest load and store.
 const VECTOR_BITS: usize = 128;
-/// Within every driver's limit on a grid, and a multiple of what any group takes.
+/// Within every driver's limit on a grid, and the kernel's 32-bit count.
 const ITEMS_PER_LAUNCH: u64 = 1 << 30;
 
 /// What tells one compiled kernel from another.

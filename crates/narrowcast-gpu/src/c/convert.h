@@ -10,29 +10,36 @@ NC_FN bool nc_fits_float(nc_type type) {
     return type.bits <= (type.is_float ? 32 : 16);
 }
 
-// The exact value of a code: of a float of at most 32 bits, or an integer of at most 16.
-NC_FN float nc_to_float(nc_type type, nc_u32 code) {
+// nc_to_float for a value that goes on to be rounded, which is when a NaN becomes quiet.
+NC_FN float nc_widen(nc_type type, nc_u32 code) {
     nc_u32 magnitude = code & (nc_u32)type.magnitude_mask;
     nc_u32 sign = code & (nc_u32)type.sign_mask;
     if (!type.is_float) return (float)(int)(magnitude - sign);
 
     nc_u32 shifted = magnitude << (NC_F32_FRACTION - type.fraction_bits);
     nc_u32 rebias = (nc_u32)(NC_F32.bias - type.bias) << NC_F32_FRACTION;
+    if (type.has_zero && !rebias) return nc_float(code << (32 - type.bits));
     nc_u32 unit = 1u << NC_F32_FRACTION;
     nc_u32 bits = shifted + rebias;
     if (!type.has_zero) {
         bits = max(bits, unit / 2);
-    } else if (rebias) {
+    } else {
         // A subnormal read as normal, n, is worth 2n less the smallest normal, which is below n
         // for subnormals alone.
         bits = min(bits, nc_bits(nc_float(bits + unit) - nc_float(rebias + unit)));
         if (type.has_infinity && magnitude > type.max_code) bits = shifted | NC_F32_INFINITY;
     }
-    if (nc_isnan(type, code)) {
+    if (!type.has_infinity && nc_isnan(type, code)) {
         if (!type.has_negative_zero) return nc_float(NC_F32_NAN);
-        bits = type.has_infinity ? bits | NC_F32_NAN : NC_F32_NAN;
+        bits = NC_F32_NAN;
     }
     return nc_float(sign ? bits | ~NC_F32_MAGNITUDE : bits);
+}
+
+// The exact value of a code: of a float of at most 32 bits, or an integer of at most 16.
+NC_FN float nc_to_float(nc_type type, nc_u32 code) {
+    nc_u32 bits = nc_bits(nc_widen(type, code));
+    return nc_float(nc_isnan(type, code) ? bits | NC_F32_NAN : bits);
 }
 
 // The magnitude code of an f32 magnitude that is not beyond the type's limit.
@@ -51,14 +58,19 @@ NC_FN nc_u32 nc_narrow_magnitude(nc_type type, nc_u32 magnitude, bool negative, 
     }
     // Stochastic rounding keeps 16 of the dropped bits, and f16 drops fewer.
     int padding = max(16 - shift, 0);
-    field = min(max(field, 1), lowest);
+    // Zero and f32's subnormals lie so far below a narrower range that a false leading bit changes
+    // nothing, except in the modes that round everything but zero outward.
+    bool outward = rounding == NC_UP || rounding == NC_DOWN || rounding == NC_ODD;
+    field = min(outward || lowest == 1 ? max(field, 1) : field, lowest);
     magnitude -= (nc_u32)(field - 1) << NC_F32_FRACTION;
     shift += lowest - field;
     if (rounding == NC_STOCHASTIC) {
         return ((magnitude << padding >> min(shift + padding - 16, 31)) + noise) >> 16;
     }
     shift = min(shift, 31);
-    return (magnitude + (nc_bias(rounding, negative, magnitude >> shift, 0) >> (32 - shift))) >> shift;
+    nc_u32 kept = magnitude >> shift;
+    if (rounding == NC_ODD) return kept | (kept << shift != magnitude);
+    return (magnitude + (nc_bias(rounding, negative, kept, 0) >> (32 - shift))) >> shift;
 }
 
 // From f32's bits to a float type of at most 32 bits that has a zero.
@@ -69,7 +81,8 @@ NC_FN nc_u32 nc_narrow(nc_type type, nc_u32 bits, int rounding, int overflow, nc
     int dropped = NC_F32_FRACTION - type.fraction_bits;
 
     // The limit is a code, so clamping to its value first gives what clamping last would.
-    nc_u32 limit = (nc_u32)nc_limit(type, negative, magnitude < NC_F32_INFINITY, rounding, overflow);
+    bool finite = magnitude < NC_F32_INFINITY;
+    nc_u32 limit = (nc_u32)nc_limit(type, negative, finite, rounding, overflow);
     nc_u32 highest = (limit << dropped) + ((nc_u32)(NC_F32.bias - type.bias) << NC_F32_FRACTION);
     nc_u32 code = nc_narrow_magnitude(type, min(magnitude, highest), negative, rounding, noise);
 
@@ -115,7 +128,7 @@ NC_FN nc_u64 nc_from_float(nc_type type, float x, int rounding, int overflow, nc
 NC_FN nc_u64 nc_cast(nc_type from, nc_type to, nc_u64 code, int rounding, int overflow,
                      nc_u32 noise) {
     if (nc_fits_float(from) && nc_fits_float(to) && (from.is_float || to.is_float)) {
-        return nc_from_float(to, nc_to_float(from, (nc_u32)code), rounding, overflow, noise);
+        return nc_from_float(to, nc_widen(from, (nc_u32)code), rounding, overflow, noise);
     }
     return nc_encode(to, nc_decode(from, code), rounding, overflow, noise);
 }

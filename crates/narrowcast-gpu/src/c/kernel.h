@@ -43,9 +43,15 @@ NC_FN nc_place nc_advance(nc_place at, nc_place stride, nc_u64 count) {
     return to;
 }
 
-NC_FN nc_place nc_locate(const nc_launch *launch, nc_u64 item) {
+NC_FN nc_place nc_locate(const nc_launch *launch, nc_u32 item_in_launch) {
     nc_place at = launch->origin;
     int outermost = (int)NC_RANK(launch) - 1;
+    if (outermost == 0) {
+        // The first step is the same for every thread, and the second has a 32-bit factor.
+        at = nc_advance(at, launch->axes[0].stride, launch->first_item);
+        return nc_advance(at, launch->axes[0].stride, item_in_launch);
+    }
+    nc_u64 item = launch->first_item + item_in_launch;
     for (int axis = 0; axis < outermost; axis++) {
         nc_u64 items = launch->axes[axis].items;
         // GPUs divide in software, and much faster in 32 bits.
@@ -86,8 +92,8 @@ NC_FN void nc_store_aligned(NC_GLOBAL nc_u8 *at, int bytes, nc_u64 value) {
 NC_KERNEL void nc_kernel(NC_GLOBAL nc_u8 *out, NC_GLOBAL const nc_u8 *a, NC_GLOBAL const nc_u8 *b,
                          const nc_launch launch) {
     const nc_task task = NC_TASK(launch);
-    nc_u64 item = launch.first_item + (nc_u64)NC_GROUP * NC_GROUP_SIZE + NC_THREAD;
-    if (item >= launch.end_item) return;
+    nc_u32 item = (nc_u32)(NC_GROUP * NC_GROUP_SIZE + NC_THREAD);
+    if (item >= launch.end_item - launch.first_item) return;
     nc_place first = nc_locate(&launch, item);
 
     nc_u64 result = 0;
@@ -170,14 +176,15 @@ NC_FN nc_u32 nc_lane_noise(nc_u64 key, nc_u64 index, nc_u64 stride, int lane) {
 NC_KERNEL void nc_kernel(NC_GLOBAL nc_u8 *out, NC_GLOBAL const nc_u8 *a, NC_GLOBAL const nc_u8 *b,
                          const nc_launch launch) {
     const nc_task task = NC_TASK(launch);
-    nc_u64 first = launch.first_item + (nc_u64)NC_GROUP * NC_GROUP_SIZE * NC_ITEMS + NC_THREAD;
+    // Within one launch, 32 bits count the items.
+    nc_u32 group_size = NC_GROUP_SIZE, last = (nc_u32)(launch.end_item - launch.first_item - 1);
+    nc_u32 first = (nc_u32)NC_GROUP * group_size * NC_ITEMS + (nc_u32)NC_THREAD;
     nc_place at[NC_ITEMS];
     nc_vector x[NC_ITEMS], y[NC_ITEMS];
 #pragma unroll
     for (int turn = 0; turn < NC_ITEMS; turn++) {
         // Past the end, loading the last item again is cheaper than a branch.
-        nc_u64 item = first + turn * NC_GROUP_SIZE;
-        at[turn] = nc_locate(&launch, item < launch.end_item ? item : launch.end_item - 1);
+        at[turn] = nc_locate(&launch, min(first + turn * group_size, last));
         x[turn] = nc_load_vector(task.a, a, at[turn].a, NC_A_REPEATS);
         y[turn] = NC_HAS_B ? nc_load_vector(task.b, b, at[turn].b, NC_B_REPEATS) : x[turn];
     }
@@ -193,7 +200,7 @@ NC_KERNEL void nc_kernel(NC_GLOBAL nc_u8 *out, NC_GLOBAL const nc_u8 *a, NC_GLOB
             nc_u64 code = nc_operate(task, launch.values, left, right, noise);
             nc_fill_lane(task.out, &result, lane, code);
         }
-        if (first + turn * NC_GROUP_SIZE < launch.end_item) {
+        if (first + turn * group_size <= last) {
             nc_store_vector(task.out, out, at[turn].out, result);
         }
     }

@@ -48,7 +48,7 @@ NC_FN nc_u64 nc_multiply(nc_task task, nc_values values, nc_u32 a, nc_u32 b, nc_
         bool negative = product.negative != (int)(scale >> 31);
         return nc_round_fixed(task.out, negative, fixed, task.rounding, task.overflow, noise);
     }
-    float x = nc_to_float(task.a, a), y = nc_to_float(task.b, b);
+    float x = nc_widen(task.a, a), y = nc_widen(task.b, b);
     bool unscaled = task.method == NC_UNSCALED;
     if (task.method == NC_IN_F32 || (unscaled && nc_float_product_serves(task, x, y))) {
         float product = unscaled ? x * y : x * y * nc_float(scale);

@@ -94,12 +94,9 @@ fn stochastic_bits_follow_the_offset_and_the_tile() {
     }
 }
 
-/// Takes 2 GiB of device memory.
 #[test]
+#[ignore = "takes 2 GiB of device memory"]
 fn more_than_2_to_the_32_elements() {
-    if !exhaustive() {
-        return;
-    }
     let Some(device) = device() else { return };
     const ROW: usize = 1 << 16;
     let rows = (1 << 16) + 1;

@@ -35,6 +35,7 @@ pub(super) fn program() -> String {
             PUT(nc_from_float(NC_F16, x[i], NC_STOCHASTIC, NC_SATURATE, nc_noise(nc_noise_key(7), i)))
             PUT(nc_from_float(NC_BF16, nc_to_float(NC_F16, i), NC_NEAREST_EVEN, NC_STANDARD, 0))
             PUT(nc_cast(NC_BF16, NC_I16, i, NC_UP, NC_WRAP, 0))
+            PUT(nc_bits(nc_to_float(NC_BF16, i)) >> 16)
             PUT(nc_truncate_to_bf16(x[i]))
         }"#
 }
@@ -59,6 +60,7 @@ fn gives_the_cpus_bits() {
         stochastic.overflow(Overflow::Saturate).to_tensor(&floats, F16).unwrap(),
         Cast::new().to_tensor(&f16, Bf16).unwrap(),
         wrapping.to_tensor(&bf16, I16).unwrap(),
+        Cast::new().to_tensor(&bf16, Bf16).unwrap(),
         from_codes(Bf16, LEN, |index| (values[index].to_bits() >> 16).into()),
     ]);
 
