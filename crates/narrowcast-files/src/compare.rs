@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use narrowcast::{Cast, DType, Loss, Overflow, View};
+use narrowcast::{DType, Loss, View};
 use serde::Serialize;
 
 use crate::checkpoint::{Checkpoint, Container};
@@ -56,8 +56,8 @@ pub struct TensorDifference {
     pub to: Option<String>,
     /// How the two compare.
     pub verdict: Verdict,
-    /// Differences that the loss does not show: a NaN or an infinity without its like, 64-bit
-    /// integers that differ, and bytes that differ in a type that is not decoded.
+    /// Differences that the loss does not show: a NaN or an infinity without its like, and
+    /// bytes that differ in a type that is not decoded.
     pub mismatched: u64,
     /// The error of the second against the first.
     #[serde(flatten, serialize_with = "serde_with::loss")]
@@ -241,7 +241,7 @@ impl Compare {
                     ));
                 }
                 let loss = Loss::between(&a, &b)?;
-                Ok((loss, mismatches(&a, &b, &loss)?))
+                Ok((loss, mismatches(&a, &b, &loss)))
             },
             |position, (loss, mismatched)| {
                 let row = &mut rows[pairs[position.tensor].0];
@@ -270,20 +270,12 @@ fn are_comparable(first: &Values, second: &Values) -> bool {
     first.shape() == second.shape() && (a == b || a.readable().is_some() && b.readable().is_some())
 }
 
-/// Counts the pairs that differ in a way that `loss`, which is measured in f64, does not show.
-fn mismatches(a: &View, b: &View, loss: &Loss) -> Result<usize> {
-    const EXACT_IN_F64: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
-    let pairs = || a.iter().zip(b.iter());
-    if !a.dtype().is_float() && !b.dtype().is_float() && loss.max_abs_input() >= EXACT_IN_F64 {
-        let words =
-            |view: &View| Cast::new().overflow(Overflow::Wrap).threads(1).to_vec::<u64>(view);
-        let exact = words(a)?.into_iter().zip(words(b)?);
-        return Ok(pairs().zip(exact).filter(|((a, b), (x, y))| a == b && x != y).count());
-    }
+/// Counts the NaNs and infinities that lack their like, which `loss` does not show.
+fn mismatches(a: &View, b: &View, loss: &Loss) -> usize {
     if loss.nan() + loss.infinite() + loss.overflowed() == 0 {
-        return Ok(0);
+        return 0;
     }
     let is_alike =
         |&(a, b): &(f64, f64)| a == b || a.is_nan() && b.is_nan() || a.is_finite() && b.is_finite();
-    Ok(pairs().filter(|pair| !is_alike(pair)).count())
+    a.iter().zip(b.iter()).filter(|pair| !is_alike(pair)).count()
 }

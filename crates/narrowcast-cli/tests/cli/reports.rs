@@ -105,8 +105,8 @@ fn compare_puts_the_worst_first() {
         ["new", "only-in-second", 0.0, 0],
         ["shape", "incomparable", 0.0, 0],
         ["inf", "different", 0.0, 1],
-        ["word", "different", 0.0, 1],
         ["near", "different", 1.0, 0],
+        ["word", "different", 1.0, 0],
         ["far", "close", 0.5, 0],
         ["same", "equal", 0.0, 0],
     ]);

@@ -66,10 +66,8 @@ pub fn safetensors(tensors: &[(&str, Tensor)]) -> Vec<u8> {
         data.extend(&tensor.data);
     }
     let header = header.to_string();
-    with_header(
-        &format!("{header:width$}", width = header.chars().count() + (header.len() + 1) % 2),
-        &data,
-    )
+    let padding = if header.len() % 2 == 0 { " " } else { "" };
+    with_header(&(header + padding), &data)
 }
 
 pub fn npy(version: u8, dictionary: &str, data: &[u8]) -> Vec<u8> {

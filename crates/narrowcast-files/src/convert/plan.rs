@@ -191,6 +191,11 @@ impl<'a> Planner<'a> {
                     ..report
                 });
             }
+            // An index cannot list a shard that held only scales.
+            if builder.entries.is_empty() && model.index.is_some() {
+                self.plan.report.input_bytes += shard.size;
+                continue;
+            }
             let placement = self.place(shard, &builder.entries)?;
             total_size += placement.size - placement.header.len() as u64;
             let shard_name =
