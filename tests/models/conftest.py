@@ -1,0 +1,38 @@
+"""These tests drive the `narrowcast` command and read its output with the usual Python packages."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs a command that must succeed, and gives its JSON."""
+
+    def run(*arguments):
+        command = ["narrowcast", *map(str, arguments), "--json"]
+        result = subprocess.run(command, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def download():
+    """Gives a model's snapshot in the hub cache. Only CI insists on reaching the hub."""
+    from huggingface_hub import snapshot_download
+
+    def snapshot(model):
+        try:
+            patterns = ["*.json", "*.txt", "model.safetensors"]
+            return Path(snapshot_download(model, allow_patterns=patterns))
+        except Exception as error:
+            if os.environ.get("CI"):
+                raise
+            pytest.skip(f"{model} cannot be downloaded: {error}")
+
+    return snapshot
