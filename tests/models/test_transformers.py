@@ -6,7 +6,7 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file
-from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 TEXT = (
     "The river rises in the mountains and flows north for three hundred miles before it reaches "
@@ -88,7 +88,7 @@ IDS = {"input_ids": torch.arange(3, 15)[None]}
 ARCHITECTURES = {
     "llama": ("LlamaForCausalLM", "LlamaForCausalLM", SMALL | {"tie_word_embeddings": True}, IDS),
     "bert": ("BertForPreTraining", "BertForPreTraining", SMALL, IDS),
-    "bert-without-head": ("BertForPreTraining", AutoModel.__name__, SMALL, IDS),
+    "bert-without-head": ("BertForPreTraining", "AutoModel", SMALL, IDS),
     "t5": (
         "T5ForConditionalGeneration",
         "T5ForConditionalGeneration",
@@ -101,6 +101,8 @@ ARCHITECTURES = {
 @pytest.mark.parametrize("scheme", ["fp8-channel", "mxfp8", "nvfp4"])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_sharded_f32_models_of_other_kinds_load(cli, tmp_path, architecture, scheme):
+    if (architecture, scheme) == ("t5", "nvfp4"):
+        pytest.skip("transformers cannot load T5 with packed weights")
     saver, loader, config, inputs = ARCHITECTURES[architecture]
     saver, loader = getattr(transformers, saver), getattr(transformers, loader)
     torch.manual_seed(0)

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use narrowcast::{DType, Loss, View};
+use narrowcast::{Cast, DType, Loss, View};
 use serde::Serialize;
 
 use crate::checkpoint::{Checkpoint, Container};
@@ -206,10 +206,10 @@ impl Compare {
     fn open(&self, path: &Path) -> Result<(Vec<(String, Values)>, bool)> {
         let checkpoint = Checkpoint::open(path, self.source_dtype)?.consistent()?;
         let mut tensors = Vec::new();
-        for model in checkpoint.models {
+        for mut model in checkpoint.models {
             tensors.extend(
                 model
-                    .values()?
+                    .take_values()?
                     .into_iter()
                     .map(|values| (format!("{}{}", model.prefix, values.name()), values)),
             );
@@ -240,7 +240,7 @@ impl Compare {
                         a.iter().zip(b.iter()).filter(|(a, b)| a != b).count(),
                     ));
                 }
-                let loss = Loss::between(&a, &b)?;
+                let loss = Cast::new().threads(1).isa(self.machine.isa).compare(&a, &b)?;
                 Ok((loss, mismatches(&a, &b, &loss)))
             },
             |position, (loss, mismatched)| {

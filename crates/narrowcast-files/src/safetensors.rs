@@ -199,8 +199,11 @@ pub fn place(metadata: Option<&Metadata>, entries: &[Entry]) -> Result<Placement
     let mut order: Vec<usize> = (0..entries.len()).collect();
     order.sort_by_key(|&index| Reverse(entries[index].encoding.bits()));
 
-    let mut members =
-        metadata.map_or(String::new(), |metadata| format!("\"{METADATA}\":{},", to_json(metadata)));
+    // The header's length takes the place of the first eight bytes.
+    let mut header = b"--------{".to_vec();
+    if let Some(metadata) = metadata {
+        header.extend(format!("\"{METADATA}\":{},", to_json(metadata)).bytes());
+    }
     let mut offsets = vec![0; entries.len()];
     let mut end = 0;
     for index in order {
@@ -221,16 +224,16 @@ pub fn place(metadata: Option<&Metadata>, entries: &[Entry]) -> Result<Placement
         end += encoding.byte_len(shape)?;
         offsets[index] = start;
         let (name, shape) = (to_json(name), to_json(shape));
-        members += &format!(
-            r#"{name}:{{"dtype":"{dtype}","shape":{shape},"data_offsets":[{start},{end}]}},"#
-        );
+        let fields = format!(r#""dtype":"{dtype}","shape":{shape},"data_offsets":[{start},{end}]"#);
+        header.extend_from_slice(format!("{name}:{{{fields}}},").as_bytes());
     }
-    members.pop();
+    header.pop_if(|last| *last == b',');
+    header.push(b'}');
+    header.resize(header.len().next_multiple_of(8), b' ');
 
-    let length = (members.len() + 2).next_multiple_of(8);
-    limits::check(length as u64, MAX_JSON_BYTES, "bytes of header in the output")?;
-    let mut header = [&(length as u64).to_le_bytes(), &b"{"[..], members.as_bytes(), b"}"].concat();
-    header.resize(8 + length, b' ');
+    let length = header.len() as u64 - 8;
+    limits::check(length, MAX_JSON_BYTES, "bytes of header in the output")?;
+    header[..8].copy_from_slice(&length.to_le_bytes());
     let data_start = header.len() as u64;
     offsets.iter_mut().for_each(|offset| *offset += data_start);
     Ok(Placement { header, offsets, size: data_start + end })

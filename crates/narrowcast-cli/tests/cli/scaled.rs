@@ -94,7 +94,7 @@ fn layouts_and_configs_are_those_of_compressed_tensors() {
         assert_eq!(quantization["quantization_status"], "compressed");
         assert_eq!(
             config["torch_dtype"],
-            if name.ends_with("fp4") { "bfloat16" } else { "float16" }
+            if name.starts_with("fp8") { "float16" } else { "bfloat16" }
         );
         assert_eq!(scratch.json(&format!("inspect {name}"))["problems"], json!([]));
     }

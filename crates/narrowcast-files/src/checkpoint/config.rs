@@ -101,6 +101,10 @@ impl Config {
             .collect())
     }
 
+    pub fn model_type_among(&self, names: &[&str]) -> Result<Option<String>> {
+        Ok(self.model_types()?.into_iter().find(|name| names.contains(&name.as_str())))
+    }
+
     fn quantizations(&self) -> Result<Vec<Member>> {
         let mut members = self.find_all(&QUANTIZATION_KEYS)?;
         members.retain(|member| self.0.is_object(&member.value));

@@ -106,6 +106,13 @@ impl Model {
     pub fn values(&self) -> Result<Vec<Values>> {
         scaled::assemble(self.tensors(), self.is_declared_quantized()?)
     }
+
+    /// As `values`, and frees the shards' own lists, which are large where tensors are many.
+    pub fn take_values(&mut self) -> Result<Vec<Values>> {
+        let values = self.values()?;
+        self.shards.iter_mut().for_each(|shard| shard.header.tensors = Vec::new());
+        Ok(values)
+    }
 }
 
 impl Checkpoint {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use narrowcast::Loss;
 
-use super::plan::{Plan, Planner, within};
+use super::plan::{Plan, within};
 use super::report::{Fate, Report};
 use super::task::Outcome;
 use super::{Convert, DeviceCast};
@@ -54,7 +54,7 @@ impl Job {
         if let Some(dtype) = options.source_dtype {
             checkpoint.reinterpret(dtype)?;
         }
-        let plan = Planner::new(options, &checkpoint, target)?.plan(source, checkpoint.models)?;
+        let plan = Plan::new(options, &mut checkpoint, target)?;
         let listing = (checkpoint.container == Container::Folder).then_some(checkpoint.listing);
         let machine = options.machine.clone();
         let mut job = Self {

@@ -10,6 +10,11 @@ use crate::stored::Stored;
 pub const CONV1D_MODELS: [&str; 5] =
     ["gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp"];
 
+/// Models that transformers cannot load with packed weights: it reads `.weight` while it loads them.
+pub const NO_FP4_MODELS: [&str; 2] = ["t5", "falcon"];
+/// The types that a model runs in.
+pub const MODEL_TYPES: [DType; 3] = [DType::F32, DType::Bf16, DType::F16];
+
 const EMBEDDINGS: [&str; 7] =
     ["wte", "wpe", "shared", "relative_attention_bias", "emb", "pos_emb", "tok_emb"];
 /// A model's last layers. They are often tied or newly made, and then not in its files.
@@ -73,9 +78,7 @@ pub fn reason_to_skip(tensor: &Stored, scheme: Scheme) -> Option<String> {
             "a router"
         }
         _ if last == "wo" => "T5 needs wo unquantized",
-        _ if !matches!(tensor.encoding.float(), Some(DType::F32 | DType::Bf16 | DType::F16)) => {
-            "not f32, bf16 or f16"
-        }
+        _ if !MODEL_TYPES.map(Some).contains(&tensor.encoding.float()) => "not f32, bf16 or f16",
         _ if tensor.bytes == 0 => "empty",
         Some(group) if !columns.is_multiple_of(group) => {
             return Some(format!("groups of {group} do not divide {columns} columns"));

@@ -1,13 +1,15 @@
-//! Conversion: `plan` decides each tensor's fate, `task` writes one shard, and `job` stages the
-//! output and completes it.
+//! Conversion: `rules` decides each tensor's fate, `plan` lays out the output, a `task` writes one
+//! shard, and `job` stages the output and completes it.
 
 mod job;
 mod layers;
 mod plan;
 mod refusal;
 mod report;
+mod rules;
 mod sink;
 mod task;
+mod worker;
 
 use std::fmt;
 use std::path::Path;

@@ -1,20 +1,20 @@
 //! The work for one shard, complete enough to be done by another process.
 
-use std::fs::File;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use narrowcast::{
-    Cast, DType, Dequantize, Isa, Loss, Overflow, Quantize, Rounding, ScaleRule, Scheme, View,
-};
+use narrowcast::{DType, Isa, Loss, Overflow, Quantize, Rounding, Scheme};
 use serde::{Deserialize, Serialize};
 
 use super::sink::Sink;
+use super::worker::{Context, Worker};
 use super::{DeviceCast, refusal};
 use crate::pipeline::Machine;
-use crate::reader::{Files, Reader, scratch};
+use crate::reader::Files;
 use crate::scaled::{self, Values};
 use crate::stored::Stored;
-use crate::tile::{Tile, Tiling};
+use crate::tile::Tiling;
 use crate::{Error, ErrorKind, Monitor, Result, serde_with};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -27,8 +27,6 @@ pub struct Task {
     /// The output file, with its header and its full size. `None` in a dry run.
     pub staged: Option<PathBuf>,
     pub settings: Settings,
-    /// Tensors, of any shard, that share one largest magnitude.
-    pub amax_groups: Vec<Vec<Stored>>,
     pub steps: Vec<Step>,
 }
 
@@ -46,6 +44,8 @@ pub struct Step {
     pub values: Values,
     pub action: Action,
     pub seed: u64,
+    /// The tensors, of any shard, whose largest magnitude sets its scale.
+    pub amax_group: Option<Arc<[Stored]>>,
     /// Where each tensor that it writes starts.
     pub offsets: Vec<u64>,
 }
@@ -59,7 +59,6 @@ pub enum Action {
         scheme: Scheme,
         #[serde(with = "serde_with::name")]
         fp8_scale: DType,
-        amax_group: Option<usize>,
     },
 }
 
@@ -82,9 +81,12 @@ pub fn run_task(task: &str, isa: Isa, monitor: &Monitor) -> Result<String> {
             ))
         })?;
     // The inputs' paths are relative to the folder in which the job was prepared.
-    let inputs = task.steps.iter_mut().flat_map(|step| step.values.parts_mut());
-    for input in inputs.chain(task.amax_groups.iter_mut().flatten()) {
-        input.file = folder.join(&input.file).into();
+    for step in &mut task.steps {
+        let group = step.amax_group.iter_mut().flat_map(Arc::make_mut);
+        step.values
+            .parts_mut()
+            .chain(group)
+            .for_each(|input| input.file = folder.join(&input.file).into());
     }
     let machine = Machine { threads: task.settings.threads, isa, monitor: monitor.clone() };
     monitor.expect(task.elements());
@@ -120,7 +122,7 @@ impl Step {
 impl Task {
     /// How many elements it reads.
     pub fn elements(&self) -> usize {
-        let scanned = self.amax_groups.iter().flatten().map(Stored::len);
+        let scanned = self.amax_members().map(|(_, tensor)| tensor.len());
         self.steps.iter().map(|step| step.tiling().elements()).chain(scanned).sum()
     }
 
@@ -147,25 +149,31 @@ impl Task {
         }
     }
 
-    fn amaxes(&self, machine: &Machine) -> Result<Vec<f32>> {
-        let members = self
-            .amax_groups
-            .iter()
-            .enumerate()
-            .flat_map(|(group, tensors)| tensors.iter().map(move |tensor| (group, tensor)));
-        let members: Vec<(usize, &Stored)> = members.collect();
+    /// Each tensor of each amax group once, with the name of its group's first.
+    fn amax_members(&self) -> impl Iterator<Item = (&str, &Stored)> {
+        let groups = self.steps.iter().filter_map(|step| step.amax_group.as_deref());
+        let in_file_order: BTreeMap<_, _> =
+            groups.map(|group| ((&group[0].file, group[0].offset), group)).collect();
+        in_file_order
+            .into_values()
+            .flat_map(|group| group.iter().map(|tensor| (&*group[0].name, tensor)))
+    }
+
+    fn amaxes(&self, machine: &Machine) -> Result<HashMap<&str, f32>> {
+        let members: Vec<(&str, &Stored)> = self.amax_members().collect();
         let tilings: Vec<Tiling> =
             members.iter().map(|(_, tensor)| Tiling::flat(tensor.len())).collect();
-        let mut amaxes = vec![0f32; self.amax_groups.len()];
+        let finder = Quantize::new(Scheme::Fp8Tensor).threads(1).isa(machine.isa);
+        let mut amaxes = HashMap::new();
         machine.for_each_tile(
             &tilings,
             |(files, buffer): &mut (Files, Vec<u8>), member, tile| {
                 let tensor = members[member].1;
                 let view = files.read(tensor, tile, buffer).map_err(|error| tensor.blame(error))?;
-                Ok(narrowcast::amax(&view)?)
+                Ok(finder.find_amax(&view)?)
             },
             |position, amax| {
-                let largest = &mut amaxes[members[position.tensor].0];
+                let largest: &mut f32 = amaxes.entry(members[position.tensor].0).or_default();
                 *largest = largest.max(amax);
                 Ok(())
             },
@@ -204,164 +212,5 @@ impl Task {
             },
         )?;
         Ok(losses)
-    }
-}
-
-/// What all of a task's threads share.
-struct Context<'a> {
-    rounding: Rounding,
-    overflow: Overflow,
-    scale_rule: Option<ScaleRule>,
-    amaxes: Vec<f32>,
-    isa: Isa,
-    device: Option<&'a DeviceCast>,
-}
-
-#[derive(Default)]
-struct Worker {
-    reader: Reader,
-    output: Option<File>,
-    buffers: Buffers,
-}
-
-#[derive(Default)]
-struct Buffers {
-    data: Vec<u8>,
-    scales: Vec<u8>,
-    spare: Vec<u8>,
-}
-
-/// Writes a tile of the step's first, second or third tensor.
-type Write<'a> = dyn FnMut(usize, &Tile, DType, &[u8]) -> Result<()> + 'a;
-
-impl Worker {
-    fn convert(
-        &mut self,
-        context: &Context,
-        sink: Option<&Sink>,
-        step: &Step,
-        tile: &Tile,
-    ) -> Result<Loss> {
-        let source = self.reader.read(&step.values, tile, context.isa)?;
-        let mut write = |part: usize, tile: &Tile, dtype, bytes: &[u8]| {
-            sink.map_or(Ok(()), |sink| {
-                sink.write(&mut self.output, step.offsets[part], tile, dtype, bytes)
-            })
-        };
-        let rounding = match context.rounding {
-            Rounding::Stochastic { .. } => Rounding::Stochastic { seed: step.seed },
-            other => other,
-        };
-        match step.action {
-            Action::Copy => self.buffers.copy(&source, tile, &mut write),
-            Action::Cast(dtype) => {
-                let cast = Cast::new()
-                    .rounding(rounding)
-                    .overflow(context.overflow)
-                    .tile(&tile.origin, &tile.whole);
-                self.buffers.cast(
-                    &cast.threads(1).isa(context.isa),
-                    context.device,
-                    &source,
-                    dtype,
-                    tile,
-                    &mut write,
-                )
-            }
-            Action::Quantize { scheme, fp8_scale, amax_group } => {
-                let mut quantize =
-                    Quantize::new(scheme).rounding(rounding).tile(&tile.origin, &tile.whole);
-                if let Some(rule) = context.scale_rule {
-                    quantize = quantize.scale_rule(rule);
-                }
-                if let Some(group) = amax_group {
-                    quantize = quantize.amax(context.amaxes[group]);
-                }
-                self.buffers.quantize(
-                    quantize,
-                    context.isa,
-                    (scheme, fp8_scale),
-                    &source,
-                    tile,
-                    &mut write,
-                )
-            }
-        }
-    }
-}
-
-impl Buffers {
-    fn copy(&mut self, source: &View, tile: &Tile, write: &mut Write) -> Result<Loss> {
-        scratch(&mut self.data, source.dtype(), &tile.shape)?.copy_from(source)?;
-        write(0, tile, source.dtype(), &self.data)?;
-        // Nothing is lost, but the report counts the NaNs.
-        Ok(if source.dtype().is_float() { Loss::between(source, source)? } else { Loss::default() })
-    }
-
-    fn cast(
-        &mut self,
-        cast: &Cast,
-        device: Option<&DeviceCast>,
-        source: &View,
-        dtype: DType,
-        tile: &Tile,
-        write: &mut Write,
-    ) -> Result<Loss> {
-        let mut target = scratch(&mut self.data, dtype, &tile.shape)?;
-        let loss = match device {
-            None => cast.measure(source, &mut target)?,
-            Some(device) => {
-                device(cast, source, &mut target)
-                    .map_err(|cause| Error::new(ErrorKind::Device, cause.to_string()))?;
-                cast.loss(source, dtype)?
-            }
-        };
-        write(0, tile, dtype, &self.data)?;
-        Ok(loss)
-    }
-
-    fn quantize(
-        &mut self,
-        mut quantize: Quantize,
-        isa: Isa,
-        (scheme, fp8_scale): (Scheme, DType),
-        source: &View,
-        tile: &Tile,
-        write: &mut Write,
-    ) -> Result<Loss> {
-        let is_fp8 = scheme.group().is_none();
-        if is_fp8 {
-            quantize = quantize.scale_dtype(fp8_scale);
-        }
-        let (code_layout, scale_layout) =
-            (scheme.codes_layout(&tile.shape)?, scheme.scales_layout(&tile.shape)?);
-        let mut codes = scratch(&mut self.data, code_layout.dtype(), code_layout.shape())?;
-        let mut scales = scratch(&mut self.scales, scale_layout.dtype(), scale_layout.shape())?;
-        let global_scale =
-            quantize.threads(1).isa(isa).run_into(source, &mut codes, &mut scales)?;
-
-        let mut dequantize = Dequantize::new(scheme).threads(1).isa(isa);
-        if let Some(global_scale) = global_scale {
-            dequantize = dequantize.global_scale(global_scale);
-            if tile.origin == [0, 0] {
-                write(2, &Tile::whole(&[1]), DType::F32, &global_scale.to_le_bytes())?;
-            }
-        }
-        let mut decoded = scratch(&mut self.spare, DType::F32, &tile.shape)?;
-        dequantize.run(&codes, &scales, &mut decoded)?;
-        let loss = Loss::between(source, &decoded)?;
-
-        let scale_tile = tile.coarsened(scaled::scale_cell(scheme));
-        if is_fp8 {
-            narrowcast::cast(
-                &scales,
-                &mut scratch(&mut self.spare, fp8_scale, scale_layout.shape())?,
-            )?;
-            write(1, &scale_tile, fp8_scale, &self.spare)?;
-        } else {
-            write(1, &scale_tile, scale_layout.dtype(), &self.scales)?;
-        }
-        write(0, &tile.coarsened(scaled::code_cell(scheme)), code_layout.dtype(), &self.data)?;
-        Ok(loss)
     }
 }
