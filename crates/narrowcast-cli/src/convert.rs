@@ -112,6 +112,13 @@ fn configure(args: &Args) -> Result<Convert> {
     if let Some(name) = &args.tensor {
         convert = convert.tensor(name);
     }
+    if let Some(device) = args.machine.open_device()? {
+        convert = convert.device(move |cast, source, target| {
+            let result = device.zeros(target.dtype(), target.shape())?;
+            device.cast(cast, &device.upload(source)?, &result)?;
+            Ok(device.download(&result, target)?)
+        });
+    }
     Ok(convert)
 }
 

@@ -18,8 +18,10 @@ pub fn run(args: Args) -> Result<Status> {
     let isa = options::isa()?.name();
     let available: Vec<&str> = Isa::available().into_iter().map(|isa| isa.name()).collect();
     let threads = narrowcast::available_threads();
-    let devices = [""; 0];
+    let devices = narrowcast_gpu::devices();
     if args.json {
+        let devices = devices.iter().map(|device| json!({"id": device.id().to_string(), "name": device.name(), "memory": device.memory()}));
+        let devices: Vec<_> = devices.collect();
         print::json(
             &json!({"version": version, "isa": isa, "available": available, "threads": threads, "devices": devices}),
         )?;
@@ -29,5 +31,14 @@ pub fn run(args: Args) -> Result<Status> {
         "narrowcast {version}\ninstruction set  {isa} (available: {})\nthreads          {threads}\ndevices          cpu",
         available.join(", ")
     ))?;
+    for device in devices {
+        print::text(format_args!(
+            "{:17}{}  {} ({})",
+            "",
+            device.id(),
+            print::escape(device.name()),
+            print::bytes(device.memory())
+        ))?;
+    }
     Ok(Status::Done)
 }

@@ -2,6 +2,7 @@
 
 use clap::builder::PossibleValuesParser;
 use narrowcast::{Isa, Rounding};
+use narrowcast_gpu::{Device, DeviceId};
 
 use crate::Result;
 
@@ -27,6 +28,16 @@ pub struct MachineOptions {
     /// The most threads to use; 0 means one for each core
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub threads: usize,
+    /// Where to compute: cpu, opencl[:N] or cuda[:N]
+    #[arg(long, default_value = "cpu")]
+    device: DeviceId,
+}
+
+impl MachineOptions {
+    /// `None` for the CPU.
+    pub fn open_device(&self) -> Result<Option<Device>> {
+        Ok(if self.device == DeviceId::Cpu { None } else { Some(Device::open(self.device)?) })
+    }
 }
 
 /// The instruction set that `NARROWCAST_ISA` asks for, or the processor's best.
