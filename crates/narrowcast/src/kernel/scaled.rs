@@ -24,30 +24,36 @@ fn lanes<S: Simd>(simd: S, chunk: &Chunk) -> f32x16<S> {
     u8x64::load_array_ref(simd, chunk).bitcast()
 }
 
-/// The largest finite magnitude among elements of f32, bf16 or f16.
-pub(crate) fn finite_max(isa: Isa, dtype: DType, bytes: &[u8]) -> f32 {
-    let format = dtype.format().unwrap_or(Format::F32);
-    macro_rules! largest {
+/// Raises each of `maxima` to the code of the largest finite magnitude in its tile of `tile`
+/// elements of f32, bf16 or f16.
+pub(crate) fn raise_to_finite_maxima(
+    isa: Isa,
+    dtype: DType,
+    bytes: &[u8],
+    tile: usize,
+    maxima: &mut [u32],
+) {
+    let max_code = dtype.format().map_or(0, Format::max_code);
+    let tiles = bytes.chunks(dtype.bytes(tile)).zip(maxima);
+    macro_rules! with {
         ($code:ty, $vector:ident) => {{
             // The offset turns infinity and NaN negative.
-            let offset = <$code>::MAX - format.max_code() as $code;
-            let shifted = move |code| (<$code>::from_ne_bytes(code) & <$code>::MAX).wrapping_add(offset);
-            let (lines, rest) = bytes.as_chunks::<LINE>();
-            let largest = dispatch!(isa, simd => {
+            let offset = <$code>::MAX - max_code as $code;
+            dispatch!(isa, simd => for (tile, maximum) in tiles {
+                let (lines, rest) = tile.as_chunks::<LINE>();
                 let mut largest = $vector::splat(simd, offset);
                 for line in lines {
                     prefetch_ahead(line, PREFETCH);
                     let codes: $vector<_> = u8x64::load_array_ref(simd, line).bitcast();
                     largest = largest.max((codes & <$code>::MAX) + offset);
                 }
-                largest.reduce_max()
-            });
-            let largest = rest.as_chunks().0.iter().copied().map(shifted).fold(largest, Ord::max);
-            (largest - offset) as u64
+                let rest = rest.as_chunks().0.iter().map(|&code| <$code>::from_ne_bytes(code) & <$code>::MAX);
+                let largest = rest.map(|code| code.wrapping_add(offset)).fold(largest.reduce_max(), Ord::max);
+                *maximum = (*maximum).max((largest - offset) as u32);
+            })
         }};
     }
-    format.decode(if dtype == DType::F32 { largest!(i32, i32x16) } else { largest!(i16, i16x32) })
-        as f32
+    if dtype == DType::F32 { with!(i32, i32x16) } else { with!(i16, i16x32) }
 }
 
 /// Folds four vectors of four lanes to one lane each, by halves.

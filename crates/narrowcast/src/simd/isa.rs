@@ -48,7 +48,10 @@ macro_rules! dispatch {
     }};
     (@on $token:expr, $simd:ident, $body:expr) => {{
         let $simd = $token;
-        fearless_simd::Simd::vectorize($simd, #[inline(always)] move || $body)
+        fearless_simd::Simd::vectorize($simd, #[inline(always)] move || {
+            $crate::simd::align_stack();
+            $body
+        })
     }};
 }
 pub(crate) use dispatch;

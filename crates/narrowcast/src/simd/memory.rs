@@ -36,6 +36,15 @@ pub(crate) fn prefetch_ahead(bytes: &[u8], distance: usize) {
     }
 }
 
+/// Aligns the caller's stack frame, and with it the vectors that it spills there. One that
+/// straddled a page would make a loop with streaming stores 16 times slower.
+#[inline(always)]
+pub(crate) fn align_stack() {
+    #[repr(align(64))]
+    struct Aligned(#[expect(dead_code, reason = "only its address counts")] u8);
+    std::hint::black_box(&mut Aligned(0));
+}
+
 /// Orders this thread's streaming stores before whatever it does next.
 pub(super) fn fence() {
     #[cfg(target_arch = "x86_64")]

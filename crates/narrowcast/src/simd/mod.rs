@@ -12,7 +12,9 @@ pub(crate) use environment::DefaultEnvironment;
 pub(crate) use f16::{narrow_f16, widen_f16};
 pub use isa::Isa;
 pub(crate) use isa::{Token, dispatch};
-pub(crate) use memory::{LINE, Output, PREFETCH, load, look_up, prefetch, prefetch_ahead};
+pub(crate) use memory::{
+    LINE, Output, PREFETCH, align_stack, load, look_up, prefetch, prefetch_ahead,
+};
 
 /// As many f32 lanes as a vector has bytes, so that every type fills whole vectors.
 pub(crate) type Group<S> = [<S as fearless_simd::Simd>::f32s; 4];

@@ -8,13 +8,13 @@ use super::copy::{Matrix, copy, swap_bytes};
 use super::walk::Patch;
 use super::{Plan, View, ViewMut, Walk};
 use crate::dtype::DType;
-use crate::simd::{DefaultEnvironment, Isa, LINE, Output};
+use crate::simd::{DefaultEnvironment, Isa, LINE, Output, prefetch};
 
 /// Rows this long are worth a block of their own, which spares them the copy.
 const LONG_ROW: usize = 256;
 
 /// In rows of fewer bytes, the cache lines at their ends outweigh the gain of streaming stores.
-const STREAMED_ROW: usize = 8192;
+const STREAMED_ROW: usize = 2048;
 
 /// The elements of a view in the order of a loop. A pair of packed elements counts as one.
 #[derive(Clone)]
@@ -285,6 +285,12 @@ impl<'a> Sink<'a> {
         let (size, bytes) = (cells.dtype.unit(), cells.dtype.bytes(len));
         let (address, run) = cells.run(range.start);
         if cells.direct && run >= len {
+            if let Some(rows) = cells.walk.axes.get(1).filter(|_| self.stream) {
+                // The lines at the ends of a row are stored the usual way, which waits for them.
+                let ahead = address.wrapping_offset((rows.stride as isize).wrapping_mul(3));
+                prefetch(ahead);
+                prefetch(ahead.wrapping_add(bytes));
+            }
             // SAFETY: contiguous elements of the view, which this sink has just given up.
             return fill(unsafe {
                 Output::new(std::slice::from_raw_parts_mut(address, bytes), self.stream)

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use narrowcast_core::{Format, Mode};
+
 use super::block::{Block, GROUPS, Quantizer, Space};
 use super::scale::{self, Coder};
 use super::search::search;
@@ -16,31 +18,36 @@ use crate::simd::{DefaultEnvironment, Isa, Output, PREFETCH};
 use crate::view::{Sink, Source, Target, View, ViewMut, Walk};
 
 pub(super) fn amax(options: &Options, view: &View<'_>) -> f32 {
-    let (source, isa, mut amax) = (Source::row_major(view), options.isa, 0u32);
+    let (source, isa, mut amax) = (Source::row_major(view), options.isa, 0);
     let work = |task: Range<usize>| {
-        let _environment = DefaultEnvironment::enter();
-        with_buffers([4 * BLOCK.min(task.len())], |[buffer]| largest(isa, &source, task, buffer))
+        let mut largest = [0];
+        with_buffers([4 * BLOCK.min(task.len())], |[buffer]| {
+            cut(task, BLOCK)
+                .for_each(|block| raise(isa, &source, block, BLOCK, &mut largest, buffer));
+        });
+        largest[0]
     };
-    // Magnitudes order as their bits do, whatever the caller's floating-point settings.
-    let collect = |largest: f32| amax = amax.max(largest.to_bits());
-    in_order(workers(options.threads, view.len()), cut(0..view.len(), 1 << 18), work, collect);
-    f32::from_bits(amax)
+    let tasks = cut(0..view.len(), 1 << 18);
+    in_order(workers(options.threads, view.len()), tasks, work, |largest| amax = largest.max(amax));
+    magnitude(view.dtype(), amax)
 }
 
-/// The largest finite magnitude in `range`.
-fn largest(isa: Isa, source: &Source<'_>, range: Range<usize>, buffer: &mut [u8]) -> f32 {
-    if let Some(bytes) =
-        source.row(range.start).and_then(|row| row.get(..source.dtype().bytes(range.len())))
-    {
-        return scaled::finite_max(isa, source.dtype(), bytes);
-    }
-    cut(range, BLOCK).fold(0.0, |amax, block| {
-        amax.max(scaled::finite_max(
-            isa,
-            source.dtype(),
-            source.read(isa, block.start, block.len(), buffer),
-        ))
-    })
+fn raise(
+    isa: Isa,
+    source: &Source<'_>,
+    block: Range<usize>,
+    tile: usize,
+    maxima: &mut [u32],
+    buffer: &mut [u8],
+) {
+    let bytes = source.read(isa, block.start, block.len(), buffer);
+    scaled::raise_to_finite_maxima(isa, source.dtype(), bytes, tile, maxima);
+}
+
+/// The value of a code, by integer steps, whatever the caller's floating-point settings.
+fn magnitude(dtype: DType, code: u32) -> f32 {
+    let value = dtype.format().map_or(0.0, |format| format.decode(code.into()));
+    f32::from_bits(Format::F32.encode(value, Mode::DEFAULT) as u32)
 }
 
 pub(super) fn run(
@@ -166,24 +173,20 @@ impl Worker<'_> {
     /// Takes each row of tiles twice: for its scales, and for its codes.
     fn bands(&mut self, task: Range<usize>, scale_dtype: DType) {
         let (tiling, quantizer) = (self.tiling, self.writer.quantizer);
-        let mut scales = vec![0f32; tiling.scale_columns()];
+        let Reader { source, .. } = self.reader;
+        let (mut scales, mut maxima) =
+            (vec![0f32; tiling.scale_columns()], vec![0; tiling.scale_columns()]);
         for band in cut(task, tiling.band()) {
-            scales.fill(0.0);
-            for row in cut(band.clone(), tiling.columns) {
-                for (amax, tile) in scales.iter_mut().zip(cut(row, tiling.tile_columns)) {
-                    *amax = amax.max(largest(
-                        quantizer.isa,
-                        self.reader.source,
-                        tile,
-                        self.reader.input,
-                    ));
-                }
+            let first = tiling.scales(&band).start;
+            maxima.fill(0);
+            for block in tiling.blocks(band.clone()) {
+                let maxima = &mut maxima[tiling.scales(&block).start - first..];
+                raise(quantizer.isa, source, block, quantizer.group, maxima, self.reader.input);
             }
-            for scale in &mut scales {
-                *scale = scale::fp8(*scale, scale_dtype);
+            for (scale, &amax) in scales.iter_mut().zip(&maxima) {
+                *scale = scale::fp8(magnitude(source.dtype(), amax), scale_dtype);
                 self.writer.scales(1, |bytes| bytes.copy_from_slice(&scale.to_ne_bytes()));
             }
-            let first = tiling.scales(&band).start;
             for range in tiling.blocks(band) {
                 let used = tiling.scales(&range);
                 let scales = &scales[used.start - first..used.end - first];
