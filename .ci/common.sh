@@ -12,9 +12,10 @@ need_packages() {
   fi
 }
 
-# Prints the path of a test binary of narrowcast-verify, building it if need be. Further arguments
-# go to cargo. With --workspace among them it is the binary that the ordinary test run has built.
+# Prints the path of one of narrowcast-verify's test binaries. By default that is the one which
+# scripts/test builds; CARGO_SCOPE can name less to build, such as "-p narrowcast-verify".
 test_binary() {
-  cargo test --locked --no-run --message-format=json-render-diagnostics --test "$@" |
+  cargo test --locked --no-run --message-format=json-render-diagnostics \
+    ${CARGO_SCOPE:---workspace --all-features} --test "$1" |
     sed -n 's/.*"kind":\["test"\].*"executable":"\([^"]*\)".*/\1/p'
 }

@@ -65,7 +65,7 @@ impl Recipe {
             return 0;
         }
         if !value.is_finite() {
-            return nearest(value, self.element);
+            return nearest(&Value::NAN, self.element);
         }
         let place = Place::new(&value.times(&self.global).over(&self.scale), self.element);
         let mut code = place.round(rounding, Overflow::Saturate, index).code;

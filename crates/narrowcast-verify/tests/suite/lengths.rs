@@ -96,9 +96,10 @@ fn products_and_functions_at_every_length() {
     }
 }
 
-/// Elements enough for streaming stores, which start at an output of several MiB, and for threads.
-fn large(dtype: DType) -> usize {
-    (9 << 20) * 8 / width(dtype) as usize + 1234
+/// Enough elements for threads, and for the streaming stores of a job that moves over 16 MiB.
+fn large(operands: &[DType]) -> usize {
+    let bits: u32 = operands.iter().map(|&dtype| width(dtype)).sum();
+    ((17 << 23) / bits as usize + 1234).next_multiple_of(2)
 }
 
 /// The inputs repeat, so that the oracle's part stays small.
@@ -110,7 +111,7 @@ fn repeated(codes: &[u64], length: usize) -> Vec<u64> {
 fn large_casts() {
     let mut rng = Rng::new(4);
     for (source, target) in COMMON.into_iter().take(scaled(COMMON.len())) {
-        let (length, size) = (large(target), width(target).div_ceil(8) as usize);
+        let (length, size) = (large(&[source, target]), width(target).div_ceil(8) as usize);
         let period = Buffer::of(source, &rng.codes(source, 1022));
         let expected = check_cast(&period, &mut row(target, 1022, 0), &[Settings::default()]);
         let src = Buffer::of(source, &repeated(&period.codes(), length));
@@ -127,7 +128,7 @@ fn large_casts() {
 fn large_products_and_functions() {
     let mut rng = Rng::new(5);
     for (dtype, scale) in PRODUCTS.into_iter().take(PRODUCTS.len() / thinning()) {
-        let (multiply, length) = (Operation::Multiply(scale), large(dtype));
+        let (multiply, length) = (Operation::Multiply(scale), large(&[dtype; 2]));
         let [a, b, mut dst] = [(); 3].map(|()| row(dtype, 1021, 0).sampled(&mut rng));
         let expected = check_arithmetic(multiply, Some(&a), &b, &mut dst, &[Settings::default()]);
         let [long_a, long_b] =

@@ -53,12 +53,15 @@ impl Figures {
     #[track_caller]
     fn assert_match(&self, loss: Loss, what: &str) {
         let close = |a: f64, b: f64| a == b || (a - b).abs() <= 1e-12 * a.abs().min(b.abs());
+        // Only a 64-bit integer is inexact in f64, and may be rounded either way.
+        let near =
+            |a: f64, b: f64| a == b || b > 2f64.powi(53) && a.to_bits().abs_diff(b.to_bits()) <= 2;
         let counts =
             [loss.count(), loss.overflowed(), loss.underflowed(), loss.nan(), loss.infinite()];
         let sqnr = 10.0 * (self.signal.log10() - self.noise.log10());
         let right = counts == self.counts
-            && loss.max_abs_input() == self.max_abs_input
-            && loss.max_abs_error() == self.max_abs_error
+            && near(loss.max_abs_input(), self.max_abs_input)
+            && near(loss.max_abs_error(), self.max_abs_error)
             && close(loss.signal(), self.signal)
             && close(loss.noise(), self.noise)
             && (!sqnr.is_finite() || (loss.sqnr_db() - sqnr).abs() < 1e-9);

@@ -264,9 +264,9 @@ fn every_code_with_every_scale() {
 }
 
 #[test]
-fn fp8_scales_may_be_any_float() {
+fn fp8_scales_may_have_the_models_type() {
     let codes = [1.5, -448.0].map(narrowcast::E4M3::from_f32);
-    for dtype in [F64, Bf16, F16, E8M0] {
+    for dtype in SOURCES {
         let scale = Buffer::of(dtype, &[nearest(&Value::new(false, 1u8, -2), dtype)]);
         let mut values = [0f32; 2];
         ok(Dequantize::new(Scheme::Fp8Tensor).run(&codes, &scale.view(), &mut values));

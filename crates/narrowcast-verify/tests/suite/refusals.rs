@@ -189,8 +189,8 @@ fn every_axis_is_bounds_checked() {
 
 #[test]
 fn packed_fp4_needs_whole_bytes_along_its_last_axis() {
-    refused(Layout::new(E2M1Packed, [2, 3]), GEOMETRY, &["even"]);
-    refused(Cast::new().to_tensor(&[1f32; 3], E2M1Packed), GEOMETRY, &["even"]);
+    refused(Layout::new(E2M1Packed, [2, 3]), GEOMETRY, &["odd", "3"]);
+    refused(Cast::new().to_tensor(&[1f32; 3], E2M1Packed), GEOMETRY, &["odd", "3"]);
     let tensor = zeros(E2M1Packed, &[2, 4]);
     let view = || tensor.view();
     let broken = [

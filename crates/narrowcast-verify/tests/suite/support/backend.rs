@@ -27,9 +27,30 @@ impl Backend {
         &ALL
     }
 
+    /// Whether this uses the f32-to-f16 instruction of Bochs 2.7, which rounds ties away from zero.
+    pub fn misrounds_f16_ties(self) -> bool {
+        self.isa.name() != "scalar" && f16_instruction_is_faulty()
+    }
+
     pub fn run<T>(self, call: impl FnOnce(Isa) -> T) -> T {
         if self.flush { flushing(|| call(self.isa)) } else { call(self.isa) }
     }
+}
+
+/// Asks the processor itself, so that a fault in narrowcast cannot excuse itself.
+#[allow(unsafe_code, reason = "it calls one intrinsic")]
+fn f16_instruction_is_faulty() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("f16c") {
+        use std::arch::x86_64::*;
+        let tie = std::hint::black_box(2049.0);
+        // SAFETY: the processor has F16C.
+        let code = unsafe {
+            _mm_extract_epi16::<0>(_mm_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm_set1_ps(tie)))
+        };
+        return code != 0x6800;
+    }
+    false
 }
 
 impl fmt::Display for Backend {

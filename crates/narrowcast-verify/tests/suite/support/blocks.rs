@@ -89,7 +89,9 @@ impl Job {
         let best = self.rule == ScaleRule::Best;
         let spread = |centre: i32, below, above, least, most| {
             let steps = if best { below..=above } else { 0..=0 };
-            steps.map(|step: i32| (centre + step).clamp(least, most) as u64).collect()
+            steps
+                .map(|step: i32| (centre.clamp(least, most) + step).clamp(least, most) as u64)
+                .collect()
         };
         match scale_type {
             F32 => {

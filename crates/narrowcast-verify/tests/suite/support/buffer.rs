@@ -187,6 +187,28 @@ impl Buffer {
         if self.swapped { view.swap_bytes() } else { view }
     }
 
+    /// Under Bochs an f16 may be the odd code above the right one, if AVX2 and AVX-512 agree on it.
+    /// `first` keeps what AVX2, which is proven on hardware, wrote.
+    fn has_only_faulty_ties(
+        &self,
+        backend: &Backend,
+        expected: &[u64],
+        before: &[u8],
+        first: &mut Option<Vec<u8>>,
+    ) -> bool {
+        if self.dtype != DType::F16 || !backend.misrounds_f16_ties() {
+            return false;
+        }
+        if backend.isa.name() == "avx2" {
+            first.get_or_insert_with(|| self.bytes.clone());
+        }
+        let got = self.codes();
+        let unwritten = Self { bytes: before.to_vec(), ..self.clone() };
+        got.iter().zip(expected).all(|(&got, &code)| got == code || got == code | 1)
+            && unwritten.image(&got) == self.bytes
+            && first.as_ref() == Some(&self.bytes)
+    }
+
     /// Asserts that on every back end `call` writes exactly `expected`, and nothing around it.
     /// `describe` says what went into the element with a given index.
     #[track_caller]
@@ -197,11 +219,14 @@ impl Buffer {
         call: impl Fn(Isa, ViewMut) -> narrowcast::Result<()>,
     ) {
         let (before, wanted) = (self.bytes.clone(), self.image(expected));
+        let mut faulty = None;
         for backend in Backend::all() {
             if let Err(error) = backend.run(|isa| call(isa, self.view_mut())) {
                 panic!("{backend}: {} into {self}: {error}", describe(None));
             }
-            if self.bytes != wanted {
+            if self.bytes != wanted
+                && !self.has_only_faulty_ties(backend, expected, &before, &mut faulty)
+            {
                 let got = self.codes();
                 let Some(i) = (0..got.len()).find(|&i| got[i] != expected[i]) else {
                     panic!("{backend}: {} into {self} wrote outside the elements", describe(None));
