@@ -29,7 +29,7 @@ RULES = {
     "mxfp4": MX_RULES,
     "nvfp4": ["amax", "best"],
 }
-WINDOW, WINDOWS_OF_EACH_TEXT = 512, 3
+WINDOW, WINDOWS_OF_EACH_TEXT = 512, 2
 
 
 def windows(model: str) -> list[torch.Tensor]:

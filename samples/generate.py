@@ -1,4 +1,4 @@
-"""Writes the sample files beside this script. The weights are random, so the model talks nonsense."""
+"""Writes the sample files beside this script. The weights are random numbers."""
 
 import json
 import struct

@@ -74,7 +74,10 @@ def test_quantized_smollm_predicts_like_the_original(cli, smollm, tmp_path, sche
 def test_distilgpt2_in_bf16_is_what_torch_would_give(cli, download, tmp_path):
     folder = download("distilbert/distilgpt2")
     cli("convert", folder / "model.safetensors", tmp_path / "out.safetensors", "--to", "bf16")
-    ours, original = load_file(tmp_path / "out.safetensors"), load_file(folder / "model.safetensors")
+    ours, original = (
+        load_file(tmp_path / "out.safetensors"),
+        load_file(folder / "model.safetensors"),
+    )
     assert ours.keys() == original.keys()
     assert all(torch.equal(ours[name], original[name].bfloat16()) for name in original)
 
@@ -82,7 +85,12 @@ def test_distilgpt2_in_bf16_is_what_torch_would_give(cli, download, tmp_path):
     assert load(AutoModelForCausalLM, tmp_path / "model").dtype == torch.float16
 
 
-SMALL = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 1, "num_attention_heads": 2}
+SMALL = {
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+}
 IDS = {"input_ids": torch.arange(3, 15)[None]}
 # The class that saves a model, the class that loads it, its config and its inputs.
 ARCHITECTURES = {

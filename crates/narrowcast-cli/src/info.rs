@@ -1,9 +1,11 @@
 //! `narrowcast info`.
 
 use narrowcast::Isa;
+use narrowcast_gpu::DeviceInfo;
 use serde_json::json;
 
-use crate::{Result, Status, options, print};
+use crate::print::{self, Table};
+use crate::{Result, Status, options};
 
 /// Show the instruction sets, threads and devices of this machine
 #[derive(clap::Args)]
@@ -20,25 +22,21 @@ pub fn run(args: Args) -> Result<Status> {
     let threads = narrowcast::available_threads();
     let devices = narrowcast_gpu::devices();
     if args.json {
-        let devices = devices.iter().map(|device| json!({"id": device.id().to_string(), "name": device.name(), "memory": device.memory()}));
-        let devices: Vec<_> = devices.collect();
-        print::json(
-            &json!({"version": version, "isa": isa, "available": available, "threads": threads, "devices": devices}),
-        )?;
+        let describe = |device: &DeviceInfo| json!({"id": device.id().to_string(), "name": device.name(), "memory": device.memory()});
+        print::json(&json!({
+            "version": version, "isa": isa, "available": available, "threads": threads,
+            "devices": devices.iter().map(describe).collect::<Vec<_>>(),
+        }))?;
         return Ok(Status::Done);
     }
-    print::text(format_args!(
-        "narrowcast {version}\ninstruction set  {isa} (available: {})\nthreads          {threads}\ndevices          cpu",
-        available.join(", ")
-    ))?;
+    let mut table = Table::new(&["narrowcast", version]);
+    table.row(["instruction set".into(), format!("{isa} (available: {})", available.join(", "))]);
+    table.row(["threads".into(), threads.to_string()]);
+    table.row(["devices".into(), "cpu".into()]);
     for device in devices {
-        print::text(format_args!(
-            "{:17}{}  {} ({})",
-            "",
-            device.id(),
-            print::escape(device.name()),
-            print::bytes(device.memory())
-        ))?;
+        let memory = print::bytes(device.memory());
+        table.row([String::new(), format!("{}  {} ({memory})", device.id(), device.name())]);
     }
+    print::text(table)?;
     Ok(Status::Done)
 }

@@ -47,7 +47,7 @@ enum Command {
     },
 }
 
-/// Runs the command line `args`, the first of which is the program's name, and gives the exit status.
+/// Runs the command line `args`, which starts with the program's name, and gives the exit status.
 ///
 /// ```
 /// assert_eq!(narrowcast_cli::run(["narrowcast", "info"].map(Into::into)), 0);

@@ -9,7 +9,8 @@ use crate::Result;
 #[derive(clap::Args)]
 pub struct RoundingOptions {
     /// How to round
-    #[arg(long, value_name = "MODE", default_value = Rounding::default().name(), ignore_case = true)]
+    #[arg(long, value_name = "MODE", default_value = Rounding::default().name())]
+    #[arg(ignore_case = true)]
     #[arg(value_parser = PossibleValuesParser::new(Rounding::all(0).map(Rounding::name)))]
     rounding: String,
     /// The seed of stochastic rounding

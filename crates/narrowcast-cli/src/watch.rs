@@ -1,8 +1,9 @@
 //! Shows the progress of long work, and stops it cleanly on a signal.
 
-use std::sync::Arc;
+use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, LazyLock};
 use std::thread;
 use std::time::Duration;
 
@@ -15,27 +16,44 @@ use crate::Result;
 
 const TICK: Duration = Duration::from_millis(50);
 
+/// Handlers cannot be taken back, so they are installed once.
+static SIGNALS: LazyLock<io::Result<Signals>> = LazyLock::new(Signals::install);
+
+#[derive(Default)]
+struct Signals {
+    interrupted: Arc<AtomicBool>,
+    /// While there is nothing to clean up, a signal ends the process as usual.
+    idle: Arc<AtomicBool>,
+}
+
+impl Signals {
+    fn install() -> io::Result<Self> {
+        let signals = Self::default();
+        for signal in [SIGINT, SIGTERM] {
+            flag::register(signal, signals.interrupted.clone())?;
+            flag::register_conditional_default(signal, signals.idle.clone())?;
+        }
+        // A write past the file size limit then fails like one to a full disk, and does not kill.
+        #[cfg(unix)]
+        flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
+        Ok(signals)
+    }
+}
+
 /// Runs `work`. Ctrl-C or SIGTERM cancels its monitor, and a terminal gets a progress bar.
 pub fn watch<T, E>(work: impl FnOnce(Monitor) -> std::result::Result<T, E>) -> Result<T>
 where
     E: Into<Box<dyn std::error::Error + Send + Sync>>,
 {
-    let (interrupted, finished) =
-        (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(false)));
-    for signal in [SIGINT, SIGTERM] {
-        flag::register(signal, interrupted.clone())?;
-        // Once there is nothing to clean up, a signal ends the process as usual.
-        flag::register_conditional_default(signal, finished.clone())?;
-    }
-    // A write past the file size limit then fails like one to a full disk, instead of killing us.
-    #[cfg(unix)]
-    flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
+    let Signals { interrupted, idle } = SIGNALS.as_ref().map_err(ToString::to_string)?;
+    interrupted.store(false, Relaxed);
+    idle.store(false, Relaxed);
 
     let monitor = Monitor::new();
     let style = ProgressStyle::with_template("{wide_bar} {percent:>3}%  {eta} left")?;
     let (working, done) = mpsc::channel::<()>();
     let result = thread::scope(|scope| {
-        let (monitor, interrupted) = (&monitor, &interrupted);
+        let monitor = &monitor;
         scope.spawn(move || {
             let bar = ProgressBar::no_length().with_style(style);
             while done.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
@@ -50,6 +68,6 @@ where
         let _working = working;
         work(monitor.clone())
     });
-    finished.store(true, Relaxed);
+    idle.store(true, Relaxed);
     result.map_err(Into::into)
 }

@@ -298,7 +298,7 @@ fn disagreements(model: &Model, values: &[Values]) -> Result<Vec<String>> {
                 (config.dtype()?, elements.into_iter().max_by_key(|&(_, count)| count))
                 && stated.name() != most
             {
-                problems.push(format!("{path}: it says {stated}, which loaders will cast to, but most weights are {most}"));
+                problems.push(format!("{path}: it says {stated}, but most weights are {most}"));
             }
         }
     }

@@ -29,12 +29,12 @@ pub fn check_target<'a>(
         return Ok(());
     }
     if let Ok(real) = target.canonicalize() {
-        // An input is lost with the folder that holds its name as well as the one that holds its data.
+        // A linked input is lost with the folder of its name, and with that of its data.
         let inside = |path: &Path| path.canonicalize().is_ok_and(|path| path.starts_with(&real));
         if inputs.into_iter().any(|input| inside(input) || inside(parent(input))) {
             return refuse(
                 ErrorKind::Exists,
-                "the output would replace the input, which not even --force does; choose another name",
+                "not even --force lets the output replace the input; choose another name",
             );
         }
         if target.file_name().is_none() || !(if folder { real.is_dir() } else { real.is_file() }) {

@@ -94,7 +94,7 @@ impl Tiling {
         tiling
     }
 
-    /// Multiplies the step along `axis` while a tile stays within `budget`. True if it spans the axis.
+    /// Multiplies the step along `axis` within a tile's `budget`. True if it then spans the axis.
     fn grow(&mut self, axis: usize, budget: usize) -> bool {
         let factor = (budget / self.tile_len().max(1)).max(1);
         self.step[axis] = self.step[axis].saturating_mul(factor).min(self.whole[axis].max(1));

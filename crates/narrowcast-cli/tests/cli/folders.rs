@@ -15,9 +15,12 @@ fn sharded(config: &str) -> Scratch {
 
 #[test]
 fn only_the_types_and_the_size_change() {
-    let config = "{\r\n\t\"z\": 1e-05, \"big\": 123456789012345678901234567890, \"limit\": [0.0, Infinity, NaN],\r\n\
-        \t\"torch_dtype\" : \"TYPE\", \"name\": \"caf\\u00e9 NaN \\\" float32\",\r\n\
-        \t\"text_config\": {\"dtype\": \"TYPE\", \"inner\": {\"dtype\": null}}, \"id2label\": {\"dtype\": \"cat\"}\r\n}";
+    let config = r#"{
+    "z": 1e-05, "big": 123456789012345678901234567890, "limit": [0.0, Infinity, NaN],
+    "torch_dtype" : "TYPE", "name": "caf\u00e9 NaN \" float32",
+    "text_config": {"dtype": "TYPE", "inner": {"dtype": null}}, "id2label": {"dtype": "cat"}
+}"#
+    .replace('\n', "\r\n");
     let scratch = sharded(&format!("\u{feff}{}", config.replace("TYPE", "float32")));
     for name in [
         "tokenizer.json",

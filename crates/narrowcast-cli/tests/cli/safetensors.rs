@@ -92,7 +92,8 @@ fn bytes_and_reports_do_not_depend_on_the_machine() {
     scratch.write("in", safetensors(&[("a", floats(&[1000, 1500], &values))]));
     let run = |isa: &str, threads: usize| {
         let line = format!(
-            "convert in out --force --to bf16 --rounding stochastic --seed 9 --json --threads {threads}"
+            "convert in out --force --to bf16 --rounding stochastic --seed 9 --json \
+             --threads {threads}"
         );
         (finish(scratch.command(&line).env("NARROWCAST_ISA", isa)).stdout, scratch.read("out"))
     };

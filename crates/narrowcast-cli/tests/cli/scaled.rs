@@ -65,13 +65,19 @@ fn layouts_and_configs_are_those_of_compressed_tensors() {
         &[&[("a.weight", random(1, &[130, 64]))]],
     );
     let layouts = [
-        json!(["float-quantized", 8, "tensor", null, {"a.weight": ["F8_E4M3", [130, 64]], "a.weight_scale": ["F16", [1]]}]),
-        json!(["float-quantized", 8, "channel", null, {"a.weight": ["F8_E4M3", [130, 64]], "a.weight_scale": ["F16", [130, 1]]}]),
-        json!(["float-quantized", 8, "block", null, {"a.weight": ["F8_E4M3", [130, 64]], "a.weight_scale": ["F16", [2, 1]]}]),
-        json!(["mxfp8-quantized", 8, "group", 32, {"a.weight": ["F8_E4M3", [130, 64]], "a.weight_scale": ["U8", [130, 2]]}]),
-        json!(["mxfp4-pack-quantized", 4, "group", 32, {"a.weight_packed": ["U8", [130, 32]], "a.weight_scale": ["U8", [130, 2]]}]),
+        json!(["float-quantized", 8, "tensor", null,
+            {"a.weight": ["F8_E4M3", [130, 64]], "a.weight_scale": ["F16", [1]]}]),
+        json!(["float-quantized", 8, "channel", null,
+            {"a.weight": ["F8_E4M3", [130, 64]], "a.weight_scale": ["F16", [130, 1]]}]),
+        json!(["float-quantized", 8, "block", null,
+            {"a.weight": ["F8_E4M3", [130, 64]], "a.weight_scale": ["F16", [2, 1]]}]),
+        json!(["mxfp8-quantized", 8, "group", 32,
+            {"a.weight": ["F8_E4M3", [130, 64]], "a.weight_scale": ["U8", [130, 2]]}]),
+        json!(["mxfp4-pack-quantized", 4, "group", 32,
+            {"a.weight_packed": ["U8", [130, 32]], "a.weight_scale": ["U8", [130, 2]]}]),
         json!(["nvfp4-pack-quantized", 4, "tensor_group", 16,
-            {"a.weight_packed": ["U8", [130, 32]], "a.weight_scale": ["F8_E4M3", [130, 4]], "a.weight_global_scale": ["F32", [1]]}]),
+            {"a.weight_packed": ["U8", [130, 32]], "a.weight_scale": ["F8_E4M3", [130, 4]],
+             "a.weight_global_scale": ["F32", [1]]}]),
     ];
     for (name, expected) in SCHEMES.into_iter().zip(layouts) {
         scratch.ok(&format!("convert in {name} --to {name}"));
@@ -193,7 +199,8 @@ fn fused_layers_share_a_global_scale_across_shards() {
 #[test]
 fn deepseeks_scales_are_applied_from_another_shard() {
     let scratch = Scratch::new();
-    let config = r#"{"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}, "torch_dtype": "float32"}"#;
+    let config = r#"{"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]},
+        "torch_dtype": "float32"}"#;
     let codes = [("a.weight", raw("F8_E4M3", &[129, 130], vec![0x3c; 129 * 130]))];
     let scales = [
         ("a.weight_scale_inv", floats(&[2, 2], &[1.0, 2.0, 0.1, 1e5])),
@@ -242,7 +249,8 @@ fn an_unknown_scheme_is_refused_by_name() {
             "pack-quantized",
         ),
         (
-            json!({"quant_method": "compressed-tensors", "format": "naive-quantized", "config_groups": int4}),
+            json!({"quant_method": "compressed-tensors", "format": "naive-quantized",
+                "config_groups": int4}),
             "\"int\"",
         ),
     ] {

@@ -133,7 +133,8 @@ impl Scratch {
                 size += tensor.data.len();
             }
         }
-        let index = json!({"metadata": {"total_parameters": 7, "total_size": size}, "weight_map": weight_map});
+        let metadata = json!({"total_parameters": 7, "total_size": size});
+        let index = json!({"metadata": metadata, "weight_map": weight_map});
         self.write(&format!("{folder}/{INDEX}"), format!("{index:#}\n"));
     }
 

@@ -160,7 +160,10 @@ fn describe(scheme: Scheme) -> (&'static str, Value) {
         _ => ("nvfp4-pack-quantized", "tensor_group"),
     };
     let bits = if is_fp4(scheme) { 4 } else { 8 };
-    let mut weights = json!({"dynamic": false, "num_bits": bits, "strategy": strategy, "symmetric": true, "type": "float"});
+    let mut weights = json!({
+        "type": "float", "num_bits": bits, "strategy": strategy,
+        "symmetric": true, "dynamic": false,
+    });
     if let Some(group) = scheme.group() {
         weights["group_size"] = group.into();
         weights["scale_dtype"] =

@@ -247,7 +247,8 @@ impl Checkpoint {
                 .first()
                 .map_or(String::new(), |other| format!(", only {other:?}, which is not read"));
             return Err(Error::unsupported(format!(
-                "the folder holds no safetensors file{found}; download the model's safetensors, or save it with save_pretrained"
+                "the folder holds no safetensors file{found}; download the model's safetensors, \
+                 or save it with save_pretrained"
             )));
         }
 

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use narrowcast::Loss;
 
-use super::plan::{Plan, within};
-use super::report::{Fate, Report};
+use super::plan::{Plan, PlannedShard, within};
+use super::report::{Fate, Report, TensorReport};
 use super::task::Outcome;
 use super::{Convert, DeviceCast};
 use crate::checkpoint::{Checkpoint, Container, Listing, config, slashed};
@@ -129,7 +129,7 @@ impl Job {
         if self.target.is_dir() && !is_replaceable(&self.target, &files) {
             return refuse(
                 ErrorKind::Exists,
-                "this folder is not just a checkpoint, so --force does not remove it; choose another name",
+                "this folder is not just a checkpoint, so --force spares it; choose another name",
             );
         }
         Ok(())
@@ -202,17 +202,18 @@ impl Job {
         self.staging.take().map_or(Ok(()), Staging::commit)?;
 
         let Plan { shards, mut report, .. } = self.plan;
-        let steps = shards.iter().flat_map(|shard| {
-            shard.task.steps.iter().map(|step| (step, shard.task.settings.overflow.is_none()))
-        });
-        let tensors = report.tensors.iter_mut().filter(|tensor| tensor.fate != Fate::Dropped);
-        for ((tensor, (step, refusing)), loss) in tensors.zip(steps).zip(losses) {
-            tensor.loss = loss;
-            if tensor.fate != Fate::Kept {
-                report.total = report.total.merge(loss);
-            }
-            if let Some(refusal) = step.refusal(&loss).filter(|_| refusing) {
-                (tensor.fate, tensor.reason) = (Fate::Refused, Some(refusal));
+        let mut losses = losses.into_iter();
+        for PlannedShard { file, prefix, task, .. } in shards {
+            for (step, loss) in task.steps.into_iter().zip(&mut losses) {
+                let refusal = step.refusal(&loss).filter(|_| task.settings.overflow.is_none());
+                let mut tensor = TensorReport::of_step(step, loss, &prefix, file.clone());
+                if tensor.fate != Fate::Kept {
+                    report.total = report.total.merge(loss);
+                }
+                if refusal.is_some() {
+                    (tensor.fate, tensor.reason) = (Fate::Refused, refusal);
+                }
+                report.tensors.push(tensor);
             }
         }
         Ok(report)

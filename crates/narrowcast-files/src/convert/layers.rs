@@ -10,7 +10,7 @@ use crate::stored::Stored;
 pub const CONV1D_MODELS: [&str; 5] =
     ["gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp"];
 
-/// Models that transformers cannot load with packed weights: it reads `.weight` while it loads them.
+/// Models that transformers cannot load in FP4, because it reads `.weight` while loading them.
 pub const NO_FP4_MODELS: [&str; 2] = ["t5", "falcon"];
 /// The types that a model runs in.
 pub const MODEL_TYPES: [DType; 3] = [DType::F32, DType::Bf16, DType::F16];

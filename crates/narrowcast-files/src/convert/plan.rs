@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use narrowcast::{DType, Loss, Scheme};
+use narrowcast::{DType, Scheme};
 
 use super::report::{Fate, Report, TensorReport};
 use super::rules::{Decision, Rules};
@@ -23,13 +23,16 @@ pub struct Plan {
     pub shards: Vec<PlannedShard>,
     /// Indexes and configs, by their paths within the output.
     pub documents: BTreeMap<PathBuf, String>,
-    /// Its tensors that are not dropped match the shards' steps, in order.
+    /// Its tensors are only the dropped ones so far. The others follow from the shards' steps.
     pub report: Report,
 }
 
 #[derive(Debug)]
 pub struct PlannedShard {
     pub relative: PathBuf,
+    /// How the report calls its input, and what it puts before its tensors' names.
+    pub file: String,
+    pub prefix: String,
     pub header: Vec<u8>,
     pub size: u64,
     pub task: Task,
@@ -76,7 +79,7 @@ impl Planner<'_> {
         let mut weight_map = BTreeMap::new();
         let mut total_size = 0;
         let amax_groups = amax_groups(&values, &decisions);
-        self.plan.report.tensors.reserve(values.len());
+
         let mut tensors = values.into_iter().zip(decisions).zip(amax_groups).peekable();
         for shard in &model.shards {
             let (mut steps, mut entries) = (Vec::new(), Vec::new());
@@ -90,7 +93,7 @@ impl Planner<'_> {
             if entries.is_empty() && model.index.is_some() {
                 continue;
             }
-            total_size += self.add_shard(shard, steps, &entries)?;
+            total_size += self.add_shard(&model, shard, steps, &entries)?;
             let spelling = spellings.get(&shard.relative).map_or("", |name| name);
             for Entry { name, .. } in entries {
                 if weight_map.contains_key(&name) {
@@ -156,7 +159,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// Reports a tensor, adds what it becomes to `entries`, and gives the step that writes that.
+    /// Adds what a tensor becomes to `entries`, and gives the step that writes that.
     fn add_tensor(
         &mut self,
         ((values, decision), amax_group): Decided,
@@ -167,53 +170,47 @@ impl Planner<'_> {
     ) -> Result<Option<Step>> {
         let (name, shape) = (values.name(), values.shape());
         let plain = |encoding| vec![Entry { name: name.into(), encoding, shape: shape.into() }];
-        let (fate, reason, action, outputs) = match decision {
+        let (action, outputs) = match decision {
             Decision::Drop => {
-                (Fate::Dropped, Some("an activation's scale".into()), None, Vec::new())
+                let reason = Some("an activation's scale".into());
+                let dropped = TensorReport {
+                    fate: Fate::Dropped,
+                    reason,
+                    ..TensorReport::kept(&values, &model.prefix, shard.name())
+                };
+                self.plan.report.tensors.push(dropped);
+                return Ok(None);
             }
-            Decision::Keep(reason) => {
-                (Fate::Kept, Some(reason), Some(Action::Copy), plain(values.data.encoding))
-            }
+            Decision::Keep(reason) => (Action::Copy { reason }, plain(values.data.encoding)),
             Decision::Cast(DType::E2M1Packed) if shape.last().is_none_or(|last| last % 2 == 1) => {
                 return Err(values.data.blame(Error::unsupported(format!(
                     "FP4 is packed in pairs, which needs an even last axis, not the shape \
                      {shape:?}; use --keep {name:?} or write a .npy file"
                 ))));
             }
-            Decision::Cast(dtype) => {
-                let fate = if values.scaling.is_some() { Fate::Dequantized } else { Fate::Cast };
-                (fate, None, Some(Action::Cast(dtype)), plain(Encoding::Number(dtype)))
-            }
+            Decision::Cast(dtype) => (Action::Cast(dtype), plain(Encoding::Number(dtype))),
             Decision::Quantize(scheme) => {
                 // The loader rounds FP8's scales to the model's type.
                 let fp8_scale = model_dtype.or(values.data.encoding.float()).unwrap_or(DType::F32);
                 let outputs = scaled::entries(name, shape, scheme, fp8_scale)?;
-                (Fate::Quantized, None, Some(Action::Quantize { scheme, fp8_scale }), outputs)
+                (Action::Quantize { scheme, fp8_scale }, outputs)
             }
         };
         let sizes = outputs.iter().map(|entry| entry.encoding.byte_len(&entry.shape));
-        self.plan.report.tensors.push(TensorReport {
-            name: [&model.prefix, name].concat(),
-            file: shard.name(),
-            shape: shape.into(),
-            from: values.format(),
-            to: match action {
-                Some(Action::Cast(dtype)) => Encoding::Number(dtype).to_string(),
-                Some(Action::Quantize { scheme, .. }) => scheme.to_string(),
-                Some(Action::Copy) | None => values.format(),
-            },
-            fate,
-            reason,
-            bytes: sizes.sum::<Result<u64>>()?,
-            loss: Loss::default(),
-        });
+        let bytes = sizes.sum::<Result<u64>>()?;
         let (seed, offsets) = (self.rules.seed(name), vec![0; outputs.len()]);
         entries.extend(outputs);
-        Ok(action.map(|action| Step { values, action, seed, amax_group, offsets }))
+        Ok(Some(Step { values, action, seed, amax_group, offsets, bytes }))
     }
 
     /// Gives the bytes of the shard's tensors.
-    fn add_shard(&mut self, shard: &Shard, mut steps: Vec<Step>, entries: &[Entry]) -> Result<u64> {
+    fn add_shard(
+        &mut self,
+        model: &Model,
+        shard: &Shard,
+        mut steps: Vec<Step>,
+        entries: &[Entry],
+    ) -> Result<u64> {
         let shown = within(self.target, &shard.relative);
         let placement = match self.rules.output {
             Container::Npy => npy::header::place(entries[0].encoding, &entries[0].shape),
@@ -236,6 +233,8 @@ impl Planner<'_> {
         self.plan.report.output_bytes += size;
         self.plan.shards.push(PlannedShard {
             relative: shard.relative.clone(),
+            file: shard.name(),
+            prefix: model.prefix.clone(),
             header,
             size,
             task,
@@ -244,14 +243,14 @@ impl Planner<'_> {
     }
 
     fn finish(mut self) -> Result<Plan> {
-        let Report { tensors, notes, .. } = &mut self.plan.report;
+        let steps = || self.plan.shards.iter().flat_map(|shard| &shard.task.steps);
         if let Target::Scaled(scheme) = self.rules.options.to
-            && !tensors.iter().any(|tensor| tensor.fate == Fate::Quantized)
+            && !steps().any(|step| matches!(step.action, Action::Quantize { .. }))
         {
-            let largest =
-                tensors.iter().max_by_key(|tensor| (tensor.shape.len() == 2, tensor.bytes));
-            let example = largest.and_then(|tensor| {
-                Some(format!(" ({:?}: {})", tensor.name, tensor.reason.as_ref()?))
+            let largest = steps().max_by_key(|step| (step.values.shape().len() == 2, step.bytes));
+            let example = largest.and_then(|step| match &step.action {
+                Action::Copy { reason } => Some(format!(" ({:?}: {reason})", step.values.name())),
+                _ => None,
             });
             return Err(Error::unsupported(format!(
                 "no tensor can be quantized to {scheme}{}; use another scheme, or --to bf16",
@@ -259,7 +258,8 @@ impl Planner<'_> {
             )));
         }
         let unmatched = self.rules.unmatched_patterns();
-        notes.extend(unmatched.map(|pattern| format!("--keep {pattern:?} matches no tensor")));
+        let notes = unmatched.map(|pattern| format!("--keep {pattern:?} matches no tensor"));
+        self.plan.report.notes.extend(notes);
         Ok(self.plan)
     }
 }

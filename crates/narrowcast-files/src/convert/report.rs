@@ -3,13 +3,16 @@
 use narrowcast::Loss;
 use serde::{Serialize, Serializer};
 
+use super::task::{Action, Step};
+use crate::scaled::Values;
 use crate::serde_with;
+use crate::stored::Encoding;
 
 /// What a conversion did, or in a dry run would do.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Report {
-    /// Every tensor, in the order of the input's bytes.
+    /// Every tensor, in the order of the input's bytes, but the dropped ones first.
     pub tensors: Vec<TensorReport>,
     /// The loss of the tensors that were converted.
     #[serde(serialize_with = "serde_with::loss")]
@@ -58,6 +61,37 @@ pub struct TensorReport {
     /// What it lost.
     #[serde(flatten, serialize_with = "serde_with::loss")]
     pub loss: Loss,
+}
+
+impl TensorReport {
+    pub(super) fn kept(values: &Values, prefix: &str, file: String) -> Self {
+        Self {
+            name: [prefix, values.name()].concat(),
+            file,
+            shape: values.shape().into(),
+            from: values.format(),
+            to: values.format(),
+            fate: Fate::Kept,
+            reason: None,
+            bytes: 0,
+            loss: Loss::default(),
+        }
+    }
+
+    pub(super) fn of_step(step: Step, loss: Loss, prefix: &str, file: String) -> Self {
+        let kept = Self { bytes: step.bytes, loss, ..Self::kept(&step.values, prefix, file) };
+        match step.action {
+            Action::Copy { reason } => Self { reason: Some(reason), ..kept },
+            Action::Cast(dtype) => {
+                let fate =
+                    if step.values.scaling.is_some() { Fate::Dequantized } else { Fate::Cast };
+                Self { fate, to: Encoding::Number(dtype).to_string(), ..kept }
+            }
+            Action::Quantize { scheme, .. } => {
+                Self { fate: Fate::Quantized, to: scheme.to_string(), ..kept }
+            }
+        }
+    }
 }
 
 /// What is done with a tensor.

@@ -48,11 +48,15 @@ pub struct Step {
     pub amax_group: Option<Arc<[Stored]>>,
     /// Where each tensor that it writes starts.
     pub offsets: Vec<u64>,
+    /// Their size together.
+    pub bytes: u64,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Action {
-    Copy,
+    Copy {
+        reason: String,
+    },
     Cast(#[serde(with = "serde_with::name")] DType),
     Quantize {
         #[serde(with = "serde_with::name")]
@@ -102,7 +106,7 @@ impl Step {
                     if scheme == Scheme::Fp8Tensor { [1, 1] } else { scaled::scale_cell(scheme) };
                 Tiling::matrix(self.values.shape(), cell)
             }
-            Action::Copy | Action::Cast(_) => Values::tiling(&[&self.values]),
+            Action::Copy { .. } | Action::Cast(_) => Values::tiling(&[&self.values]),
         }
     }
 
@@ -110,7 +114,7 @@ impl Step {
     pub fn refusal(&self, loss: &Loss) -> Option<String> {
         let name = self.values.name();
         match self.action {
-            Action::Copy => None,
+            Action::Copy { .. } => None,
             Action::Cast(dtype) => {
                 refusal::of_cast(loss, dtype, self.values.scaling.is_none().then_some(name))
             }

@@ -61,7 +61,7 @@ impl Worker {
             other => other,
         };
         match step.action {
-            Action::Copy => self.buffers.copy(context.isa, &source, tile, &mut write),
+            Action::Copy { .. } => self.buffers.copy(context.isa, &source, tile, &mut write),
             Action::Cast(dtype) => {
                 let cast = Cast::new()
                     .rounding(rounding)

@@ -93,7 +93,7 @@ pub fn unpack_shape(shape: &mut [usize], column_major: bool) -> Result<()> {
         Some(last) if !column_major => *last = last.saturating_mul(2),
         _ => {
             return Err(Error::unsupported(
-                "packed FP4 needs C order and at least one axis; save numpy.ascontiguousarray of it",
+                "packed FP4 needs C order and an axis; save numpy.ascontiguousarray of it",
             ));
         }
     }
@@ -147,7 +147,7 @@ fn element_type(descr: &Literal, untyped: Option<DType>) -> Result<(Encoding, bo
                 (None, "f1") => DType::E5M2,
                 (None, _) => {
                     return Err(Error::option(format!(
-                        "the file does not say which one-byte format it holds ({text}); name it with \
+                        "the file does not say which format its bytes ({text}) hold; name it with \
                      --from, such as --from e4m3"
                     )));
                 }
@@ -157,7 +157,8 @@ fn element_type(descr: &Literal, untyped: Option<DType>) -> Result<(Encoding, bo
             Some(&(_, encoding)) if encoding.readable().is_some() => encoding,
             _ => {
                 return Err(Error::unsupported(format!(
-                    "the type {text:?} is not a real number of at most 64 bits; save the array as float32 or float64"
+                    "the type {text:?} is not a real number of at most 64 bits; \
+                     save the array as float32 or float64"
                 )));
             }
         },
