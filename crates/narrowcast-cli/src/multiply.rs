@@ -92,6 +92,13 @@ pub fn run(args: Args) -> Result<Status> {
     if let Some(dtype) = args.from {
         job = job.source_dtype(dtype);
     }
+    if let Some(device) = args.machine.open_device()? {
+        job = job.device(move |multiply, [a, b], target| {
+            let result = device.zeros(target.dtype(), target.shape())?;
+            device.multiply(multiply, &device.upload(a)?, &device.upload(b)?, &result)?;
+            Ok(device.download(&result, target)?)
+        });
+    }
     let product = watch(|monitor| job.monitor(monitor).run(&a, &b, &args.target))?;
 
     let (output, dtype, shape) =

@@ -192,6 +192,23 @@ fn stochastic_bits_follow_the_seed_alone() {
 }
 
 #[test]
+fn every_device_gives_the_bytes_of_the_cpu() {
+    let scratch = scratch();
+    let pixels: Vec<u8> = (0..=255).collect();
+    scratch.write("rgba.png", image_with(Rgba, Eight, &pixels, |info| info.height = 32));
+    scratch.refuses("multiply rgba.png 2 out.png --device opencl:99", &["error: "]);
+    for device in scratch.json("info")["devices"].as_array().unwrap() {
+        for operands in ["rgba.png mask.png --scale 1/255", "0.3 rgba.png"] {
+            let line = format!("multiply {operands} out.png --force --rounding stochastic");
+            scratch.ok(&line);
+            let on_cpu = scratch.read("out.png");
+            scratch.ok(&format!("{line} --device {}", device["id"].as_str().unwrap()));
+            assert!(scratch.read("out.png") == on_cpu, "{device} {operands}");
+        }
+    }
+}
+
+#[test]
 fn the_result_is_described() {
     let scratch = scratch();
     assert_eq!(
