@@ -22,6 +22,9 @@ const CACHE_BYTES: usize = 16 << 20;
 /// The bytes of buffers for a block, which stay in the first-level cache.
 const BLOCK_BYTES: usize = 8 << 10;
 
+/// Memory idles while noise is made, so those blocks are short enough for prefetches to bridge.
+const NOISY_BLOCK: usize = 1024;
+
 /// The bytes of buffers for a block of a transposed loop, which needs long runs in both directions.
 const TILE_BYTES: usize = 64 << 10;
 
@@ -106,11 +109,9 @@ impl Job<'_> {
     fn run(&self, mut sink: Sink<'_>, threads: usize) {
         let len = sink.len();
         let bits = self.sources.iter().map(|source| source.dtype().bits()).sum::<u32>();
-        let large = leaves_cache(len, bits + sink.dtype().bits());
-        if large {
+        if leaves_cache(len, bits + sink.dtype().bits()) {
             sink.stream();
         }
-        let prefetch = if large { PREFETCH } else { 0 };
         let workers = workers(threads, len);
         let task =
             if workers == 1 { len } else { TASK.max((len / workers / 16).next_power_of_two()) };
@@ -118,10 +119,10 @@ impl Job<'_> {
             let position = len - sink.len();
             (sink.len() > 0).then(|| (position, sink.split_off_front(task.min(sink.len()))))
         });
-        in_order(workers, tasks, |(position, sink)| self.task(position, sink, prefetch), drop);
+        in_order(workers, tasks, |(position, sink)| self.task(position, sink), drop);
     }
 
-    fn task(&self, mut position: usize, mut sink: Sink<'_>, prefetch: usize) {
+    fn task(&self, mut position: usize, mut sink: Sink<'_>) {
         let (spec, environment) = (&self.pipeline.spec, DefaultEnvironment::enter());
         let supplies = [0, 1].map(|input| {
             self.sources.get(input).map(|source| (source, Supply::of(source, position, sink.len())))
@@ -133,7 +134,11 @@ impl Job<'_> {
         let block = match a.0 + b.0 + noise + scratch + output {
             0 => usize::MAX,
             width if self.tiled => 1 << (TILE_BYTES / width).ilog2(),
-            width => 1 << (BLOCK_BYTES / width).ilog2(),
+            width => (1 << (BLOCK_BYTES / width).ilog2()).min(if noise > 0 {
+                NOISY_BLOCK
+            } else {
+                usize::MAX
+            }),
         };
         let block = block.min(sink.len());
         let lens =
@@ -153,7 +158,8 @@ impl Job<'_> {
                     .map(|feed| feed.as_mut().map_or(&[][..], |feed| feed.take(position, count)));
                 let noise = fill_noise(spec, self.indices, position, count, noise);
                 sink.write(spec.isa, &environment, count, output, |output| {
-                    self.pipeline.run(Io { count, inputs, noise, output, prefetch }, scratch);
+                    self.pipeline
+                        .run(Io { count, inputs, noise, output, prefetch: PREFETCH }, scratch);
                 });
                 position += count;
             }

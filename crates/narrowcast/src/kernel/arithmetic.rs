@@ -4,13 +4,13 @@ use fearless_simd::prelude::*;
 use narrowcast_core::{Format, Overflow, Rounding};
 
 use super::Spec;
-use super::decode::{Decode, FromBf16, FromF16, FromF32, FromInteger};
+use super::decode::{Decode, FromBf16Packed, FromF16, FromF32, FromInteger};
 use super::encode::{Encode, ToBf16, ToF16, ToF32, ToLanes, rarely, surely_finite};
 use super::integer::{ROUNDS_TO_INTEGER, ToInteger};
 use super::round::{DETERMINISTIC, NEAREST, lower};
 use super::stage::{Kernel, Stage, Widths};
 use crate::dtype::DType;
-use crate::simd::{Output, each, load};
+use crate::simd::{Output, each, load, pack};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Operation {
@@ -33,18 +33,20 @@ impl<D: Decode, E: Encode> Kernel for InF32<D, E> {
     const WIDTHS: Widths = Widths::new([D::BITS; 2], false, E::BITS);
 
     fn new(source: DType, spec: &Spec) -> Self {
-        let Spec { operation, scale, .. } = *spec;
+        let (operation, scale) = (spec.operation, spec.factor());
         Self { decoder: D::new(source), encoder: E::new(spec), operation, scale }
     }
 
     #[inline(always)]
     fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], noise: &[u8], output: Output<'_>) {
         let [a, b] = each!(i in 2 => self.decoder.load(simd, inputs[i]));
-        let mut results = match self.operation {
-            Operation::Multiply => each!(i in 4 => a[i] * b[i] * self.scale),
-            Operation::Add => each!(i in 4 => a[i] + b[i]),
-            Operation::Subtract => each!(i in 4 => a[i] - b[i]),
-            Operation::Divide => each!(i in 4 => a[i] / b[i]),
+        let mut results = if self.operation == Operation::Multiply {
+            each!(i in 4 => a[i] * b[i] * self.scale)
+        } else if self.operation == Operation::Divide {
+            each!(i in 4 => a[i] / b[i])
+        } else {
+            // The scale is the sign of the second term, so it is exact either way.
+            each!(i in 4 => b[i].mul_add(self.scale, a[i]))
         };
         let finite = surely_finite::<S>(results);
         if !finite {
@@ -98,28 +100,26 @@ impl<D: Decode, const BITS: usize, const WIDE: bool> Kernel for NearestProduct<D
 
 /// The product of two i16 shifted right, saturating to i16.
 #[derive(Clone, Copy)]
-struct ShiftedProduct {
+struct ShiftedProduct<const NEAREST_EVEN: bool> {
     shift: u32,
     /// Added before the shift, which rounds down, for a positive product.
     bias: i32,
-    /// The bits of the bias that flip for a negative product.
-    flip: i32,
+    /// What a negative product adds to that.
+    negative: i32,
     parity: i32,
 }
 
-impl ShiftedProduct {
-    /// The shift that `scale` amounts to, if there is one.
-    fn shift(scale: f32) -> Option<u32> {
-        let shift = (Format::F32.bias() as u32).wrapping_sub(scale.to_bits() >> 23);
-        (is_power_of_two(scale) && shift <= 30).then_some(shift)
-    }
+/// The shift that `scale` amounts to, if there is one.
+fn shift(scale: f32) -> Option<u32> {
+    let shift = (Format::F32.bias() as u32).wrapping_sub(scale.to_bits() >> 23);
+    (is_power_of_two(scale) && shift <= 30).then_some(shift)
 }
 
-impl Kernel for ShiftedProduct {
+impl<const NEAREST_EVEN: bool> Kernel for ShiftedProduct<NEAREST_EVEN> {
     const WIDTHS: Widths = Widths::new([16; 2], false, 16);
 
     fn new(_: DType, spec: &Spec) -> Self {
-        let shift = Self::shift(spec.scale).unwrap_or(0);
+        let shift = shift(spec.scale).unwrap_or(0);
         let all = (1 << shift) - 1;
         let (positive, negative, parity) = match spec.rounding {
             Rounding::NearestEven => (all / 2, all / 2, all & 1),
@@ -128,21 +128,22 @@ impl Kernel for ShiftedProduct {
             Rounding::Up => (all, all, 0),
             _ => (0, 0, 0),
         };
-        Self { shift, bias: positive, flip: positive ^ negative, parity }
+        Self { shift, bias: positive, negative: negative - positive, parity }
     }
 
     #[inline(always)]
-    fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], mut output: Output<'_>) {
-        each!(half in 2 => {
+    fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], output: Output<'_>) {
+        let words = each!(half in 2 => {
             let [a, b] = each!(i in 2 => load::<S, S::i16s>(simd, inputs[i], half));
-            let products: [S::i32s; 2] = a.widening_mul(b).into();
+            let products = [pack::multiply_low::<S>(a, b), pack::multiply_high::<S>(a, b)];
             let [low, high] = each!(i in 2 => {
                 let product = products[i];
-                let bias = ((product >> 31) & self.flip) ^ self.bias;
-                (product + bias + ((product >> self.shift) & self.parity)) >> self.shift
+                let extra = if NEAREST_EVEN { (product >> self.shift) & self.parity } else { (product >> 31) & self.negative };
+                (product + self.bias + extra) >> self.shift
             });
-            output.store(simd, half, low.saturating_narrow(high));
+            pack::words::<S>(low, high)
         });
+        output.store(simd, words);
     }
 }
 
@@ -210,13 +211,14 @@ pub(super) fn fused(operands: [DType; 2], spec: &Spec) -> Option<Stage> {
     }
     let nearest = spec.rounding == Rounding::NearestEven;
     let product = is_saturating_integer_product(operands, spec);
-    let shifts = spec.rounding != Rounding::Odd && ShiftedProduct::shift(spec.scale).is_some();
+    let shifts = spec.rounding != Rounding::Odd && shift(spec.scale).is_some();
     let stage = match spec.target {
         DType::U8 if product && nearest => Stage::new::<NearestProduct<FromInteger<u8>, 8, false>>,
-        DType::I16 if product && shifts => Stage::new::<ShiftedProduct>,
+        DType::I16 if product && shifts && nearest => Stage::new::<ShiftedProduct<true>>,
+        DType::I16 if product && shifts => Stage::new::<ShiftedProduct<false>>,
         _ if !f32_suffices(operands, spec) => return None,
         DType::F32 => Stage::new::<InF32<FromF32, ToF32>>,
-        DType::Bf16 if nearest => Stage::new::<InF32<FromBf16, ToBf16<NEAREST>>>,
+        DType::Bf16 if nearest => Stage::new::<InF32<FromBf16Packed, ToBf16<NEAREST, true>>>,
         DType::F16 if nearest => Stage::new::<InF32<FromF16, ToF16<NEAREST>>>,
         _ => return None,
     };

@@ -11,7 +11,7 @@ use super::nibbles::{Packing, Unpacking};
 use super::round::{DETERMINISTIC, NEAREST, STOCHASTIC};
 use super::stage::{Kernel, Stage, Widths};
 use crate::dtype::DType;
-use crate::simd::{Output, each, load};
+use crate::simd::{Output, load};
 
 #[derive(Clone, Copy)]
 struct Convert<D, E>(D, E);
@@ -42,9 +42,8 @@ impl Kernel for ByteToBf16 {
     }
 
     #[inline(always)]
-    fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], mut output: Output<'_>) {
-        let codes = self.0.to_bf16(simd, load(simd, inputs[0], 0));
-        each!(half in 2 => output.store(simd, half, codes[half]));
+    fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], output: Output<'_>) {
+        output.store(simd, self.0.to_bf16(simd, load(simd, inputs[0], 0)));
     }
 }
 
@@ -55,7 +54,7 @@ fn stage<D: Decode, E: Encode>(source: DType) -> Stage {
 /// From a type that f32 holds, or from f64 by rounding to odd.
 pub(super) fn decode(source: DType) -> Stage {
     match source {
-        DType::F64 => stage::<FromF64, ToLanes>(source),
+        DType::F64 => stage::<FromF64<false>, ToLanes>(source),
         DType::Bf16 => stage::<FromBf16, ToLanes>(source),
         DType::F16 => stage::<FromF16, ToLanes>(source),
         DType::U8 => stage::<FromInteger<u8>, ToLanes>(source),
@@ -99,7 +98,8 @@ pub(super) fn fused(source: DType, spec: &Spec) -> Option<Stage> {
         }
         _ if spec.rounding != Rounding::NearestEven => return None,
         (DType::F16, DType::Bf16) => stage::<FromF16, ToBf16<NEAREST>>,
-        (DType::F64, DType::Bf16) => stage::<FromF64, ToBf16<NEAREST>>,
+        (DType::F64, DType::Bf16) => stage::<FromF64<true>, ToBf16<NEAREST>>,
+        (DType::F64, DType::F16) => stage::<FromF64<true>, ToF16<NEAREST>>,
         (DType::Bf16, DType::F16) => stage::<FromBf16, ToF16<NEAREST>>,
         (DType::Bf16, target) if is_byte(target) && target != DType::E8M0 => {
             stage::<FromBf16, ToByte<NEAREST>>

@@ -8,7 +8,7 @@ use narrowcast_core::raw::Encoder;
 use narrowcast_core::{Format, Mode, Rounding};
 
 use crate::dtype::DType;
-use crate::simd::{Group, each, load, widen_f16};
+use crate::simd::{Group, each, load, pack, widen_f16};
 
 /// Reads a group of elements. A NaN may still be signalling afterwards.
 pub(super) trait Decode: Copy {
@@ -57,9 +57,37 @@ decoder!(FromF16, 16, |simd, bytes| {
 });
 
 decoder!(
-    /// Rounds to odd, after which one more deterministic rounding to at most 22 bits is exact.
-    FromF64, 64, |simd, bytes| {
+    /// In the order that narrowing undoes, for an encoder that is told so.
+    FromBf16Packed, 16, |simd, bytes| {
+        let [a, b] = each!(i in 2 => load::<S, S::i16s>(simd, bytes, i));
+        [pack::raise_low::<S>(a), pack::raise_high::<S>(a), pack::raise_low::<S>(b), pack::raise_high::<S>(b)]
+    }
+);
+
+/// Rounds to odd, after which one more deterministic rounding to at most 22 bits is exact.
+///
+/// With `SHORT`, that rounding is to at most 11 bits. It can then turn only at an f32 whose last 12
+/// bits are zero, so any other nearest f32 serves as well.
+#[derive(Clone, Copy)]
+pub(super) struct FromF64<const SHORT: bool>;
+
+impl<const SHORT: bool> Decode for FromF64<SHORT> {
+    const BITS: usize = 64;
+
+    fn new(_: DType) -> Self {
+        Self
+    }
+
+    #[inline(always)]
+    fn load<S: Simd>(&self, simd: S, bytes: &[u8]) -> Group<S> {
         const DROPPED: u64 = (1 << (Format::F64.fraction_bits() - Format::F32.fraction_bits())) - 1;
+        if SHORT {
+            let nearest = each!(i in 4 => load::<S, S::f64s>(simd, bytes, 2 * i).narrow(load(simd, bytes, 2 * i + 1)));
+            let [a, b, c, d] = each!(i in 4 => nearest[i].bitcast::<S::i32s>() & 0xfff);
+            if a.min(b).min(c.min(d)).simd_eq(0).all_false() {
+                return nearest;
+            }
+        }
         let mut beyond_normal = S::mask64s::splat(simd, false);
         let group = each!(i in 4 => {
             let [low, high] = each!(half in 2 => {
@@ -79,7 +107,7 @@ decoder!(
         }
         group
     }
-);
+}
 
 #[cold]
 #[inline(never)]

@@ -91,11 +91,9 @@ impl<R: Round, const STOCHASTIC: bool> Kernel for Lanes<R, STOCHASTIC> {
                     *lane = u16::from_le_bytes(noise).into();
                 }
             }
-            output.store(
-                simd,
-                vector,
-                self.0.round(simd, load(simd, inputs[0], vector), STOCHASTIC.then_some(bits)),
-            );
+            let codes =
+                self.0.round(simd, load(simd, inputs[0], vector), STOCHASTIC.then_some(bits));
+            output.part(vector * S::u8s::LEN, S::u8s::LEN).store(simd, [codes]);
         }
     }
 }

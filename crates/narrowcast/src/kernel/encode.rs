@@ -46,8 +46,8 @@ impl Encode for ToLanes {
     }
 
     #[inline(always)]
-    fn store<S: Simd>(&self, simd: S, group: Group<S>, _: bool, _: &[u8], mut out: Output<'_>) {
-        each!(i in 4 => out.store(simd, i, group[i]));
+    fn store<S: Simd>(&self, simd: S, group: Group<S>, _: bool, _: &[u8], out: Output<'_>) {
+        out.store(simd, group);
     }
 }
 
@@ -141,13 +141,15 @@ fn saturate<S: Simd>(codes: S::i16s, format: Format) -> S::i16s {
 }
 
 /// bf16 is the upper half of an f32, and the lower half is the fraction to round by.
+///
+/// With `PACKED`, the lanes come from a decoder whose order is the one that narrowing undoes.
 #[derive(Clone, Copy)]
-pub(super) struct ToBf16<const KIND: Kind> {
+pub(super) struct ToBf16<const KIND: Kind, const PACKED: bool = false> {
     rounder: Rounder<KIND>,
     saturate: bool,
 }
 
-impl<const KIND: Kind> Encode for ToBf16<KIND> {
+impl<const KIND: Kind, const PACKED: bool> Encode for ToBf16<KIND, PACKED> {
     const BITS: usize = 16;
     const STOCHASTIC: bool = KIND == STOCHASTIC;
 
@@ -165,7 +167,7 @@ impl<const KIND: Kind> Encode for ToBf16<KIND> {
         group: Group<S>,
         finite: bool,
         noise: &[u8],
-        mut out: Output<'_>,
+        out: Output<'_>,
     ) {
         let mut codes = each!(half in 2 => {
             let (whole, fraction) = (upper::<S>(pair::<S>(group, half)), lower::<S>(pair::<S>(group, half)));
@@ -177,9 +179,13 @@ impl<const KIND: Kind> Encode for ToBf16<KIND> {
             codes = each!(half in 2 => specials.patch::<S>(codes[half], pair::<S>(group, half)));
         }
         if self.saturate {
+            rarely();
             codes = each!(half in 2 => saturate::<S>(codes[half], Format::BF16));
         }
-        each!(half in 2 => out.store(simd, half, pack::order_words::<S>(codes[half])));
+        out.store(
+            simd,
+            if PACKED { codes } else { each!(half in 2 => pack::order_words::<S>(codes[half])) },
+        );
     }
 }
 
@@ -229,11 +235,11 @@ impl<const KIND: Kind> Encode for ToF16<KIND> {
         group: Group<S>,
         finite: bool,
         noise: &[u8],
-        mut out: Output<'_>,
+        out: Output<'_>,
     ) {
-        each!(half in 2 => {
+        let mut codes = each!(half in 2 => {
             let pair = pair::<S>(group, half);
-            let codes = match self.in_hardware(simd, pair) {
+            match self.in_hardware(simd, pair) {
                 Some(codes) => codes.cast_signed(),
                 None => {
                     let negative = signs::<S>(pair) >> 15;
@@ -243,9 +249,13 @@ impl<const KIND: Kind> Encode for ToF16<KIND> {
                     let specials = const { Specials::standard(Format::F16) };
                     pack::order_words::<S>(if finite { codes } else { specials.patch::<S>(codes, pair) })
                 }
-            };
-            out.store(simd, half, if self.saturate { saturate::<S>(codes, Format::F16) } else { codes });
+            }
         });
+        if self.saturate {
+            rarely();
+            codes = each!(half in 2 => saturate::<S>(codes[half], Format::F16));
+        }
+        out.store(simd, codes);
     }
 }
 
@@ -292,7 +302,7 @@ impl<const KIND: Kind> ToByte<KIND> {
         [magnitudes, group]: [Group<S>; 2],
         finite: bool,
         noise: &[u8],
-        mut out: Output<'_>,
+        out: Output<'_>,
     ) {
         let signs = each!(half in 2 => signs::<S>(pair::<S>(group, half)));
         let negative =
@@ -308,6 +318,6 @@ impl<const KIND: Kind> ToByte<KIND> {
             let special = S::mask8s::from_vector(pack::signed_bytes::<S>(low[0], high[0]));
             codes = special.select(pack::bytes::<S>(low[1], high[1]), codes);
         }
-        out.store(simd, 0, pack::order_bytes::<S>(codes));
+        out.store(simd, [pack::order_bytes::<S>(codes)]);
     }
 }

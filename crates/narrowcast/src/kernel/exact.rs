@@ -34,7 +34,7 @@ pub(super) fn arithmetic() -> Stage {
         let Io { count, inputs, output, .. } = io;
         let results = output.bytes;
         let io = Io { output: Output::cached(results), ..io };
-        let factor = factor(spec);
+        let factor = f64::from(spec.factor());
         // A sum that cancels is -0 only when rounding down. Negating twice gets that zero.
         let turn = if spec.rounding == Rounding::Down { -1.0 } else { 1.0 };
         macro_rules! apply {
@@ -62,11 +62,6 @@ pub(super) fn arithmetic() -> Stage {
     })
 }
 
-/// What the product, or the second term of a sum, is multiplied by.
-fn factor(spec: &Spec) -> f64 {
-    if spec.operation == Operation::Subtract { -1.0 } else { spec.scale.into() }
-}
-
 /// Replaces each result whose low bits f64 may have lost by a small one that wraps to the same.
 fn keep_low_bits(spec: &Spec, [a, b]: [&[u8]; 2], results: &mut [u8]) {
     const SPAN: f64 = 65536.0;
@@ -81,7 +76,8 @@ fn keep_low_bits(spec: &Spec, [a, b]: [&[u8]; 2], results: &mut [u8]) {
         let small = if spec.operation == Operation::Divide {
             quotient(a % (b * SPAN), b)
         } else {
-            let (large, error) = parts(spec.operation == Operation::Multiply, a, b, factor(spec));
+            let (large, error) =
+                parts(spec.operation == Operation::Multiply, a, b, spec.factor().into());
             // The added spans keep the sign, on which the direction of rounding depends.
             let (sum, error) = two_sum(large % SPAN + (2.0 * SPAN).copysign(large), error % SPAN);
             to_odd(sum, error)

@@ -40,15 +40,14 @@ impl<const BITS: usize, const KIND: Kind> ToInteger<BITS, KIND> {
 
     /// Stores the low bits of 16-bit lanes that are in packed order.
     #[inline(always)]
-    pub fn store_words<S: Simd>(simd: S, words: [S::i16s; 2], mut out: Output<'_>) {
+    pub fn store_words<S: Simd>(simd: S, words: [S::i16s; 2], out: Output<'_>) {
         if BITS == 8 {
             out.store(
                 simd,
-                0,
-                pack::order_bytes::<S>(pack::bytes::<S>(words[0] & 0xff, words[1] & 0xff)),
+                [pack::order_bytes::<S>(pack::bytes::<S>(words[0] & 0xff, words[1] & 0xff))],
             );
         } else {
-            each!(half in 2 => out.store(simd, half, pack::order_words::<S>(words[half])));
+            out.store(simd, each!(half in 2 => pack::order_words::<S>(words[half])));
         }
     }
 }

@@ -9,8 +9,8 @@ use super::wide::{map, stage};
 use crate::dtype::DType;
 use crate::simd::{Output, each, look_up};
 
-/// One entry for each 16-bit code, and one that lets a 32-bit gather read the last.
-pub(crate) const TABLE_LEN: usize = (1 << 16) + 1;
+/// One entry for each 16-bit code.
+pub(crate) const TABLE_LEN: usize = 1 << 16;
 
 /// A function of 16-bit codes.
 #[derive(Clone, Copy)]
@@ -34,11 +34,12 @@ impl Kernel for LookUp {
     }
 
     #[inline(always)]
-    fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], mut output: Output<'_>) {
-        each!(half in 2 => {
-            let codes = &inputs[0][half * S::u8s::LEN..][..S::u8s::LEN];
-            output.store(simd, half, look_up(simd, self.0, codes));
-        });
+    fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], output: Output<'_>) {
+        let len = S::u8s::LEN;
+        output.store(
+            simd,
+            each!(half in 2 => look_up(simd, self.0, &inputs[0][half * len..][..len])),
+        );
     }
 }
 

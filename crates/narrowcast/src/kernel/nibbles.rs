@@ -19,8 +19,8 @@ impl Kernel for Same {
     }
 
     #[inline(always)]
-    fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], mut output: Output<'_>) {
-        output.store(simd, 0, load::<S, S::u8s>(simd, inputs[0], 0));
+    fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], output: Output<'_>) {
+        output.store(simd, [load::<S, S::u8s>(simd, inputs[0], 0)]);
     }
 }
 
@@ -37,14 +37,14 @@ impl<K: Kernel> Kernel for Packing<K> {
     }
 
     #[inline(always)]
-    fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], mut output: Output<'_>) {
+    fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], output: Output<'_>) {
         let [low, high] = each!(half in 2 => {
             let mut codes = S::u8s::splat(simd, 0);
-            self.0.step(simd, each!(i in 2 => &inputs[i][half * inputs[i].len() / 2..][..inputs[i].len() / 2]), &[], Output::cached(codes.as_mut_slice()));
+            self.0.step(simd, each!(i in 2 => &inputs[i][half * inputs[i].len() / 2..][..inputs[i].len() / 2]), &[], Output::register(codes.as_mut_slice()));
             let pairs: S::u16s = codes.bitcast();
             pairs | (pairs >> 4)
         });
-        output.store(simd, 0, low.narrow(high));
+        output.store(simd, [low.narrow(high)]);
     }
 }
 

@@ -52,6 +52,11 @@ impl Spec {
         matches!(self.rounding, Rounding::Stochastic { .. })
     }
 
+    /// What the product, or the second term of a sum, is multiplied by.
+    pub(super) fn factor(&self) -> f32 {
+        if self.operation == Operation::Subtract { -1.0 } else { self.scale }
+    }
+
     /// Whether `source` has no infinity that must saturate.
     pub(super) fn keeps_infinity(&self, source: DType) -> bool {
         self.overflow != Overflow::Saturate || !source.format().is_some_and(Format::has_infinity)

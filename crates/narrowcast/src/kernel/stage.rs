@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 
 use super::Spec;
 use crate::dtype::DType;
-use crate::simd::{LINE, Output, PREFETCH, dispatch, prefetch_ahead};
+use crate::simd::{LINE, Output, dispatch, prefetch_ahead};
 
 /// The bits of noise for each element.
 pub(super) const NOISE_BITS: usize = 16;
@@ -78,13 +78,8 @@ fn steps<S: Simd, K: Kernel>(simd: S, kernel: K, mut io: Io<'_>) {
     let noises = if noise == 0 { first.clone() } else { io.noise.chunks_exact(bytes(noise)) };
     let outputs = io.output.part(0, io.count * output / 8).chunks(bytes(output));
     for (((first, second), noise), output) in first.zip(second).zip(noises).zip(outputs) {
-        if io.prefetch != 0 {
-            prefetch_ahead(first, io.prefetch);
-            prefetch_ahead(if b < 8 { &[] } else { second }, io.prefetch);
-            if !output.streams() {
-                prefetch_ahead(output.bytes, PREFETCH);
-            }
-        }
+        prefetch_ahead(first, io.prefetch);
+        prefetch_ahead(if b < 8 { &[] } else { second }, io.prefetch);
         kernel.step(simd, [first, if b == 0 { &[] } else { second }], noise, output);
     }
 }

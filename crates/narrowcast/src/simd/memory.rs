@@ -26,7 +26,7 @@ pub(crate) fn prefetch(address: *const u8) {
 }
 
 /// The bytes ahead at which a prefetch hides the latency of memory.
-pub(crate) const PREFETCH: usize = 2048;
+pub(crate) const PREFETCH: usize = 1024;
 
 /// Asks for as many lines as `bytes` has, `distance` further on.
 #[inline(always)]
@@ -60,12 +60,19 @@ pub(crate) struct Output<'a> {
     /// Whether aligned stores bypass the cache, which saves reading each line before it is
     /// overwritten. Nothing may touch those bytes until the thread's `DefaultEnvironment` ends.
     stream: bool,
+    /// Whether the bytes are a local that should stay in a register, which a prefetch would prevent.
+    local: bool,
 }
 
 impl<'a> Output<'a> {
     #[inline(always)]
     pub fn cached(bytes: &'a mut [u8]) -> Self {
-        Self { bytes, stream: false }
+        Self { bytes, stream: false, local: false }
+    }
+
+    #[inline(always)]
+    pub fn register(bytes: &'a mut [u8]) -> Self {
+        Self { bytes, stream: false, local: true }
     }
 
     /// # Safety
@@ -74,7 +81,7 @@ impl<'a> Output<'a> {
     /// `DefaultEnvironment` lives.
     #[inline(always)]
     pub unsafe fn new(bytes: &'a mut [u8], stream: bool) -> Self {
-        Self { bytes, stream: stream && cfg!(target_arch = "x86_64") }
+        Self { bytes, stream: stream && cfg!(target_arch = "x86_64"), local: false }
     }
 
     #[inline(always)]
@@ -84,47 +91,69 @@ impl<'a> Output<'a> {
 
     #[inline(always)]
     pub fn part(&mut self, start: usize, len: usize) -> Output<'_> {
-        Output { bytes: &mut self.bytes[start..][..len], stream: self.stream }
+        Output { bytes: &mut self.bytes[start..][..len], stream: self.stream, local: self.local }
     }
 
     #[inline(always)]
     pub fn chunks(self, len: usize) -> impl Iterator<Item = Self> {
         let stream = self.stream;
-        self.bytes.chunks_exact_mut(len).map(move |bytes| Self { bytes, stream })
+        self.bytes.chunks_exact_mut(len).map(move |bytes| Self { bytes, stream, local: false })
     }
 
-    /// Writes vector number `index`.
+    /// Writes `vectors` at the start.
     #[inline(always)]
-    pub fn store<S: Simd>(&mut self, simd: S, index: usize, value: impl Bytes<Bytes = S::u8s>) {
-        let value = value.to_bytes();
-        let target = &mut self.bytes[index * S::u8s::LEN..][..S::u8s::LEN];
+    pub fn store<S: Simd, V: Bytes<Bytes = S::u8s>, const N: usize>(
+        self,
+        simd: S,
+        vectors: [V; N],
+    ) {
+        let bytes = &mut self.bytes[..N * S::u8s::LEN];
         #[cfg(target_arch = "x86_64")]
-        if self.stream && target.as_ptr().addr().is_multiple_of(S::u8s::LEN) {
-            use bytemuck::pod_read_unaligned as read;
-            use fearless_simd::Level;
-            use std::arch::x86_64::{_mm_stream_si128, _mm256_stream_si256, _mm512_stream_si512};
-            let (target, value) = (target.as_mut_ptr(), value.as_slice());
-            // SAFETY: the target is one aligned vector, and the level proves the instructions.
-            return unsafe {
-                match simd.level() {
-                    Level::Avx512(_) if value.len() == 64 => {
-                        _mm512_stream_si512(target.cast(), read(value))
-                    }
-                    Level::Avx2(_) if value.len() == 32 => {
-                        _mm256_stream_si256(target.cast(), read(value))
-                    }
-                    _ => _mm_stream_si128(target.cast(), read(value)),
-                }
-            };
+        if self.stream && bytes.as_ptr().addr().is_multiple_of(S::u8s::LEN) {
+            for (target, vector) in bytes.chunks_exact_mut(S::u8s::LEN).zip(vectors) {
+                // SAFETY: the target is one aligned vector.
+                unsafe { stream(simd, target.as_mut_ptr(), vector.to_bytes().as_slice()) };
+            }
+            return;
         }
         let _ = simd;
-        value.store_slice(target);
+        if !self.local {
+            prefetch_ahead(bytes, PREFETCH);
+        }
+        for (target, vector) in bytes.chunks_exact_mut(S::u8s::LEN).zip(vectors) {
+            vector.to_bytes().store_slice(target);
+        }
+    }
+}
+
+/// # Safety
+///
+/// `target` is writable for `vector`, which has the native width, and aligned to that.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+unsafe fn stream<S: Simd>(simd: S, target: *mut u8, vector: &[u8]) {
+    use std::arch::x86_64::{_mm_stream_si128, _mm256_stream_si256, _mm512_stream_si512};
+
+    use fearless_simd::Level;
+
+    use super::register::register;
+    // SAFETY: passed on from the caller; the level proves the instructions.
+    unsafe {
+        match simd.level() {
+            Level::Avx512(_) if vector.len() == 64 => {
+                _mm512_stream_si512(target.cast(), register(vector))
+            }
+            Level::Avx2(_) if vector.len() == 32 => {
+                _mm256_stream_si256(target.cast(), register(vector))
+            }
+            _ => _mm_stream_si128(target.cast(), register(vector)),
+        }
     }
 }
 
 /// The entries of `table` for one vector of 16-bit `codes`.
 #[inline(always)]
-pub(crate) fn look_up<S: Simd>(simd: S, table: &[u16; (1 << 16) + 1], codes: &[u8]) -> S::u16s {
+pub(crate) fn look_up<S: Simd>(simd: S, table: &[u16; 1 << 16], codes: &[u8]) -> S::u16s {
     let mut entries = S::u16s::splat(simd, 0);
     for (entry, &code) in entries.as_mut_slice().iter_mut().zip(codes.as_chunks().0) {
         *entry = table[usize::from(u16::from_ne_bytes(code))];

@@ -1,4 +1,4 @@
-//! Narrowing of lanes.
+//! Narrowing and widening of lanes.
 //!
 //! AVX2 narrows within each half of a register, and crossing the halves is slow. So results here
 //! are in "packed order", which is the same for all results of one width, and a kernel restores
@@ -10,7 +10,7 @@ use std::arch::x86_64::*;
 use fearless_simd::prelude::*;
 
 /// Defines a function by its portable body and its AVX2 body.
-macro_rules! narrowing {
+macro_rules! with_avx2 {
     ($(#[$doc:meta])* $name:ident($($input:ident: $from:ident),+) -> $to:ident, $portable:expr, $avx2:expr) => {
         $(#[$doc])*
         #[inline(always)]
@@ -34,53 +34,81 @@ macro_rules! narrowing {
     };
 }
 
-narrowing!(
+with_avx2!(
     /// Saturates 32-bit lanes to 16 bits.
     words(low: i32s, high: i32s) -> i16s,
     low.saturating_narrow(high),
     _mm256_packs_epi32(low, high)
 );
 
-narrowing!(
+with_avx2!(
     /// Saturates 16-bit lanes to signed bytes.
     signed_bytes(low: i16s, high: i16s) -> i8s,
     low.saturating_narrow(high),
     _mm256_packs_epi16(low, high)
 );
 
-narrowing!(
+with_avx2!(
     /// Saturates 16-bit lanes that are not negative to unsigned bytes.
     bytes(low: i16s, high: i16s) -> u8s,
     low.cast_unsigned().saturating_narrow(high.cast_unsigned()),
     _mm256_packus_epi16(low, high)
 );
 
-narrowing!(
+with_avx2!(
     /// The lower halves of 32-bit lanes.
     lower(low: i32s, high: i32s) -> i16s,
     low.narrow(high),
     _mm256_unpacklo_epi64(sort_halves(low), sort_halves(high))
 );
 
-narrowing!(
+with_avx2!(
     /// The upper halves of 32-bit lanes.
     upper(low: i32s, high: i32s) -> i16s,
     (low >> 16).narrow(high >> 16),
     _mm256_unpackhi_epi64(sort_halves(low), sort_halves(high))
 );
 
-narrowing!(
+with_avx2!(
     /// From the packed order of 16-bit lanes to the order of memory, or back.
     order_words(lanes: i16s) -> i16s,
     lanes,
     _mm256_permute4x64_epi64::<0b11_01_10_00>(lanes)
 );
 
-narrowing!(
+with_avx2!(
     /// From the packed order of bytes, narrowed twice, to the order of memory.
     order_bytes(lanes: u8s) -> u8s,
     lanes,
     _mm256_permutevar8x32_epi32(lanes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))
+);
+
+with_avx2!(
+    /// The first input of `upper` that would give `lanes`, with lower halves of zero.
+    raise_low(lanes: i16s) -> f32s,
+    (lanes.widen().0 << 16).bitcast(),
+    _mm256_unpacklo_epi16(_mm256_setzero_si256(), lanes)
+);
+
+with_avx2!(
+    /// Likewise its second input.
+    raise_high(lanes: i16s) -> f32s,
+    (lanes.widen().1 << 16).bitcast(),
+    _mm256_unpackhi_epi16(_mm256_setzero_si256(), lanes)
+);
+
+with_avx2!(
+    /// The products as the first input of `words`, which then has the order of `a` and `b`.
+    multiply_low(a: i16s, b: i16s) -> i32s,
+    a.widening_mul(b).0,
+    _mm256_unpacklo_epi16(_mm256_mullo_epi16(a, b), _mm256_mulhi_epi16(a, b))
+);
+
+with_avx2!(
+    /// Likewise its second input.
+    multiply_high(a: i16s, b: i16s) -> i32s,
+    a.widening_mul(b).1,
+    _mm256_unpackhi_epi16(_mm256_mullo_epi16(a, b), _mm256_mulhi_epi16(a, b))
 );
 
 /// Puts the lower halves of each four lanes before their upper halves.

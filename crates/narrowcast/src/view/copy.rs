@@ -83,7 +83,8 @@ unsafe fn rows(isa: Isa, from: Matrix, to: Matrix, rows: usize, len: usize, stre
 #[inline(always)]
 fn vectors<S: Simd>(simd: S, from: &[u8], to: &mut Output<'_>) {
     for index in 0..from.len() / S::u8s::LEN {
-        to.store(simd, index, load::<S, S::u8s>(simd, from, index));
+        to.part(index * S::u8s::LEN, S::u8s::LEN)
+            .store(simd, [load::<S, S::u8s>(simd, from, index)]);
     }
 }
 
