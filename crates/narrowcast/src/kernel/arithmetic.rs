@@ -37,7 +37,7 @@ impl<D: Decode, E: Encode> Kernel for InF32<D, E> {
         Self { decoder: D::new(source), encoder: E::new(spec), operation, scale }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], noise: &[u8], output: Output<'_>) {
         let [a, b] = each!(i in 2 => self.decoder.load(simd, inputs[i]));
         let mut results = if self.operation == Operation::Multiply {
@@ -77,7 +77,7 @@ impl<D: Decode, const BITS: usize, const WIDE: bool> Kernel for NearestProduct<D
         Self { decoder: D::new(source), scale: spec.scale, range: spec.range }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], output: Output<'_>) {
         const WIDE_ROUNDER: f64 = 1.5 * (1u64 << 52) as f64;
         let [a, b] = each!(i in 2 => self.decoder.load(simd, inputs[i]));
@@ -131,7 +131,7 @@ impl<const NEAREST_EVEN: bool> Kernel for ShiftedProduct<NEAREST_EVEN> {
         Self { shift, bias: positive, negative: negative - positive, parity }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], output: Output<'_>) {
         let words = each!(half in 2 => {
             let [a, b] = each!(i in 2 => load::<S, S::i16s>(simd, inputs[i], half));

@@ -23,7 +23,7 @@ impl<D: Decode, E: Encode> Kernel for Convert<D, E> {
         Self(D::new(source), E::new(spec))
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], noise: &[u8], output: Output<'_>) {
         let group = self.0.load(simd, inputs[0]);
         self.1.store(simd, group, surely_finite::<S>(group), noise, output);
@@ -41,7 +41,7 @@ impl Kernel for ByteToBf16 {
         Self(FromByte::new(source))
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], output: Output<'_>) {
         output.store(simd, self.0.to_bf16(simd, load(simd, inputs[0], 0)));
     }

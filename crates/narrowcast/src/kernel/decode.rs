@@ -33,7 +33,7 @@ macro_rules! decoder {
                 Self
             }
 
-            #[inline(always)]
+            #[cfg_attr(optimized, inline(always))]
             fn load<S: Simd>(&self, $simd: S, $bytes: &[u8]) -> Group<S> {
                 $body
             }
@@ -78,7 +78,7 @@ impl<const SHORT: bool> Decode for FromF64<SHORT> {
         Self
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn load<S: Simd>(&self, simd: S, bytes: &[u8]) -> Group<S> {
         const DROPPED: u64 = (1 << (Format::F64.fraction_bits() - Format::F32.fraction_bits())) - 1;
         if SHORT {
@@ -118,14 +118,14 @@ fn odd_in_software(doubles: &[u8], singles: &mut [u8]) {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn widen_bf16<S: Simd>(codes: [S::u16s; 2]) -> Group<S> {
     let [(a, b), (c, d)] = each!(i in 2 => codes[i].widen());
     let words = [a, b, c, d];
     each!(i in 4 => S::f32s::from_bits(words[i] << 16))
 }
 
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn f16_in_software<S: Simd>(codes: S::u32s) -> S::f32s {
     const F16: Format = Format::F16;
     const ADDED: u32 = Format::F32.fraction_bits() - F16.fraction_bits();
@@ -152,7 +152,7 @@ impl<T: bytemuck::Pod + Into<i32>> Decode for FromInteger<T> {
         Self(PhantomData)
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn load<S: Simd>(&self, simd: S, bytes: &[u8]) -> Group<S> {
         let size = size_of::<T>();
         each!(i in 4 => {
@@ -206,7 +206,7 @@ impl FromByte {
     }
 
     /// A vector of codes as two of bf16 codes, with NaNs quiet.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     pub fn to_bf16<S: Simd>(self, simd: S, codes: S::u8s) -> [S::u16s; 2] {
         const NAN: [u8; 2] = (Format::BF16.nan_code() as u16).to_le_bytes();
         let zero = S::u8s::splat(simd, 0);
@@ -248,7 +248,7 @@ impl Decode for FromByte {
         DECODERS[source as usize]
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn load<S: Simd>(&self, simd: S, bytes: &[u8]) -> Group<S> {
         widen_bf16::<S>(self.to_bf16(simd, load(simd, bytes, 0)))
     }

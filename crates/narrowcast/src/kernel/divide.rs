@@ -38,7 +38,7 @@ impl<D: Decode, const SCALES: Scales> Kernel for Divide<D, SCALES> {
         Self { decoder: D::new(source), encoder: ToByte::new(spec), global: spec.scale }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], output: Output<'_>) {
         /// Elements have at most four significant bits, so rounding turns at values with five.
         const HALF_STEP: i32 = 1 << (Format::F32.fraction_bits() - 5);

@@ -16,13 +16,13 @@ const INFINITY: i64 = f64::INFINITY.to_bits() as i64;
 const UNIT: f64 = (1u64 << FRACTION) as f64;
 
 /// The value of integers below 2^52.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn float<S: Simd>(integers: S::i64s) -> S::f64s {
     (integers | UNIT.to_bits() as i64).bitcast::<S::f64s>() - UNIT
 }
 
 /// The inverse of `float`.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn integer<S: Simd>(values: S::f64s) -> S::i64s {
     (values + UNIT).bitcast::<S::i64s>() - UNIT.to_bits() as i64
 }
@@ -45,7 +45,7 @@ impl Thresholds {
     }
 
     /// Whether a magnitude of `whole + fraction` rounds up. Only the last bit of `whole` counts.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn carries<S: Simd>(
         &self,
         whole: S::i64s,
@@ -81,7 +81,7 @@ impl<R: Round, const STOCHASTIC: bool> Kernel for Lanes<R, STOCHASTIC> {
         Self(R::new(source, spec))
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], noise: &[u8], mut output: Output<'_>) {
         for vector in 0..8 {
             let mut bits = S::i64s::splat(simd, 0);
@@ -118,7 +118,7 @@ impl Round for ToFloat {
         Self { thresholds: Thresholds::new(spec.encoder.bias), encoder: spec.encoder }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn round<S: Simd>(&self, simd: S, bits: S::i64s, noise: Option<S::i64s>) -> S::i64s {
         let Encoder { format, finite_limits, infinite_limit, .. } = self.encoder;
         let splat = |code: u64| S::i64s::splat(simd, code as i64);
@@ -184,7 +184,7 @@ impl Round for ToInteger {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn round<S: Simd>(&self, simd: S, bits: S::i64s, noise: Option<S::i64s>) -> S::i64s {
         const WORD: f64 = (1u64 << 32) as f64;
         let (values, negative) = (bits.bitcast::<S::f64s>(), bits.simd_lt(0));
@@ -221,7 +221,7 @@ impl Round for FromInteger {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn round<S: Simd>(&self, _: S, bits: S::i64s, noise: Option<S::i64s>) -> S::i64s {
         let negative = (bits & self.sign).simd_lt(0);
         let magnitude = ((bits ^ negative.to_vector()) - negative.to_vector()).cast_unsigned();

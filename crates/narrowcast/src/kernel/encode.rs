@@ -29,7 +29,7 @@ pub(super) trait Encode: Copy {
 pub(super) fn rarely() {}
 
 /// True only if every lane is finite. A sum that overflows merely takes the slower path.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub(super) fn surely_finite<S: Simd>([a, b, c, d]: Group<S>) -> bool {
     ((a + b) + (c + d)).abs().simd_lt(f32::INFINITY).all_true()
 }
@@ -45,7 +45,7 @@ impl Encode for ToLanes {
         Self
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn store<S: Simd>(&self, simd: S, group: Group<S>, _: bool, _: &[u8], out: Output<'_>) {
         out.store(simd, group);
     }
@@ -80,7 +80,7 @@ impl Specials {
     }
 
     /// The lanes that are not finite, and their codes.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn codes<S: Simd>(&self, values: S::f32s) -> (S::mask32s, S::i32s) {
         let bits: S::i32s = values.bitcast();
         let (magnitude, negative) = (bits & i32::MAX, bits >> 31);
@@ -91,13 +91,13 @@ impl Specials {
     }
 
     /// The same in 16-bit lanes in packed order, with the mask as lanes.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn narrow<S: Simd>(&self, pair: [S::f32s; 2]) -> [S::i16s; 2] {
         let [low, high] = each!(i in 2 => self.codes::<S>(pair[i]));
         [signs::<S>([low.0.to_vector(), high.0.to_vector()]), lower::<S>([low.1, high.1])]
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn patch<S: Simd>(&self, codes: S::i16s, pair: [S::f32s; 2]) -> S::i16s {
         let [special, special_codes] = self.narrow::<S>(pair);
         S::mask16s::from_vector(special).select(special_codes, codes)
@@ -114,7 +114,7 @@ impl Encode for ToF32 {
         Self(Specials::new(&spec.encoder))
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn store<S: Simd>(
         &self,
         simd: S,
@@ -135,7 +135,7 @@ impl Encode for ToF32 {
 }
 
 /// Steps 16-bit infinities back to the largest finite value.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn saturate<S: Simd>(codes: S::i16s, format: Format) -> S::i16s {
     codes + (codes & i16::MAX).simd_eq(format.max_code() as i16 + 1).to_vector()
 }
@@ -160,7 +160,7 @@ impl<const KIND: Kind, const PACKED: bool> Encode for ToBf16<KIND, PACKED> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn store<S: Simd>(
         &self,
         simd: S,
@@ -197,7 +197,7 @@ pub(super) struct ToF16<const KIND: Kind> {
 }
 
 impl<const KIND: Kind> ToF16<KIND> {
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn in_hardware<S: Simd>(&self, simd: S, pair: [S::f32s; 2]) -> Option<S::u16s> {
         match self.rounding {
             _ if KIND == NEAREST => narrow_f16(simd, pair, Rounding::NearestEven),
@@ -228,7 +228,7 @@ impl<const KIND: Kind> Encode for ToF16<KIND> {
         Self { rounding: spec.rounding, grid: Grid::new(&spec.encoder), saturate }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn store<S: Simd>(
         &self,
         simd: S,
@@ -280,7 +280,7 @@ impl<const KIND: Kind> Encode for ToByte<KIND> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn store<S: Simd>(
         &self,
         simd: S,
@@ -295,7 +295,7 @@ impl<const KIND: Kind> Encode for ToByte<KIND> {
 
 impl<const KIND: Kind> ToByte<KIND> {
     /// Stores `magnitudes` with the signs of `group`, and what is not finite there as that.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     pub fn store_parts<S: Simd>(
         &self,
         simd: S,

@@ -49,13 +49,13 @@ impl<const KIND: Kind, const WIDE: bool> Grid<KIND, WIDE> {
     }
 
     /// The power of two that starts a magnitude's binade in the target.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn binade<S: Simd>(&self, magnitude: S::i32s) -> S::i32s {
         (magnitude & EXPONENT_MASK).max(self.lowest)
     }
 
     /// The magnitude codes of one `half` of a group, before overflow, in packed order.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     pub fn round<S: Simd>(
         &self,
         magnitudes: [S::f32s; 2],
@@ -81,7 +81,7 @@ impl<const KIND: Kind, const WIDE: bool> Grid<KIND, WIDE> {
 
     /// Adding a power of two whose last bit is worth the target's leaves the rounded steps in the
     /// lower half of the sum, and the exponent in the upper half.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn round_nearest<S: Simd>(&self, magnitudes: [S::i32s; 2]) -> S::i16s {
         const UPPER_FRACTION: u32 = FRACTION - 16;
         let dropped = FRACTION - self.fraction_bits;

@@ -25,7 +25,7 @@ pub(super) struct ToInteger<const BITS: usize, const KIND: Kind> {
 
 impl<const BITS: usize, const KIND: Kind> ToInteger<BITS, KIND> {
     /// Brings values within 16 bits. The limits are integers, so this commutes with rounding.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn reduce<S: Simd>(&self, simd: S, mut values: S::f32s, finite: bool) -> S::f32s {
         if !finite {
             values = values.is_nan().select(S::f32s::splat(simd, 0.0), values);
@@ -39,7 +39,7 @@ impl<const BITS: usize, const KIND: Kind> ToInteger<BITS, KIND> {
     }
 
     /// Stores the low bits of 16-bit lanes that are in packed order.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     pub fn store_words<S: Simd>(simd: S, words: [S::i16s; 2], out: Output<'_>) {
         if BITS == 8 {
             out.store(
@@ -66,7 +66,7 @@ impl<const BITS: usize, const KIND: Kind> Encode for ToInteger<BITS, KIND> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn store<S: Simd>(
         &self,
         simd: S,

@@ -33,7 +33,7 @@ impl Kernel for LookUp {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], output: Output<'_>) {
         let len = S::u8s::LEN;
         output.store(

@@ -65,7 +65,7 @@ pub(crate) fn sums(isa: Isa, [inputs, results, errors]: [&[u8]; 3], range: (f64,
     dispatch!(isa, simd => accumulate(simd, inputs, results, errors, range))
 }
 
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn accumulate<S: Simd>(
     simd: S,
     inputs: &[u8],

@@ -18,7 +18,7 @@ impl Kernel for Same {
         Self
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], output: Output<'_>) {
         output.store(simd, [load::<S, S::u8s>(simd, inputs[0], 0)]);
     }
@@ -36,7 +36,7 @@ impl<K: Kernel> Kernel for Packing<K> {
         Self(K::new(source, spec))
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], output: Output<'_>) {
         let [low, high] = each!(half in 2 => {
             let mut codes = S::u8s::splat(simd, 0);
@@ -61,7 +61,7 @@ impl<K: Kernel> Kernel for Unpacking<K> {
         Self(K::new(source, spec))
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], mut output: Output<'_>) {
         let pairs: S::u8s = load(simd, inputs[0], 0);
         let (codes, len): ([S::u8s; 2], _) =

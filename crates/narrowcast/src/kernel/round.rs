@@ -35,7 +35,7 @@ impl<const KIND: Kind> Rounder<KIND> {
     }
 
     /// Rounds the magnitudes of one `half` of a group, in packed order. `signs` has their signs.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     pub fn round<S: Simd>(
         self,
         [whole, fraction, signs]: [S::i16s; 3],
@@ -53,7 +53,7 @@ impl<const KIND: Kind> Rounder<KIND> {
 
     /// The integer part of a non-negative value, whose last bit stands for all that follow it. The
     /// stochastic mode is defined without that bit.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     pub fn truncate<S: Simd>(value: S::f32s) -> S::i32s {
         let whole: S::i32s = value.to_int();
         if KIND == STOCHASTIC {
@@ -65,25 +65,25 @@ impl<const KIND: Kind> Rounder<KIND> {
 }
 
 /// The first or the second two vectors of a group.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub(super) fn pair<S: Simd>(group: Group<S>, half: usize) -> [S::f32s; 2] {
     [group[2 * half], group[2 * half + 1]]
 }
 
 /// The upper halves of 32-bit lanes, in packed order.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub(super) fn upper<S: Simd>([low, high]: [impl Bytes<Bytes = S::u8s>; 2]) -> S::i16s {
     pack::upper::<S>(low.bitcast(), high.bitcast())
 }
 
 /// The lower halves of 32-bit lanes, in packed order.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub(super) fn lower<S: Simd>([low, high]: [impl Bytes<Bytes = S::u8s>; 2]) -> S::i16s {
     pack::lower::<S>(low.bitcast(), high.bitcast())
 }
 
 /// 16-bit lanes with the signs of 32-bit lanes, in packed order.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub(super) fn signs<S: Simd>([low, high]: [impl Bytes<Bytes = S::u8s>; 2]) -> S::i16s {
     pack::words::<S>(low.bitcast(), high.bitcast())
 }

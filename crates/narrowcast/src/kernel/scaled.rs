@@ -19,7 +19,7 @@ const INFINITY: i32 = f32::INFINITY.to_bits() as i32;
 /// Sixteen f32 values, at any alignment.
 type Chunk = [u8; 4 * LANES];
 
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn lanes<S: Simd>(simd: S, chunk: &Chunk) -> f32x16<S> {
     u8x64::load_array_ref(simd, chunk).bitcast()
 }
@@ -94,7 +94,7 @@ pub(crate) fn maxima(isa: Isa, dtype: DType, bytes: &[u8], group: usize, maxima:
 }
 
 /// A group has `VECTORS` times 32 bytes. With `HALVES`, each 32-bit lane holds two elements.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn group_maxima<S: Simd, const VECTORS: usize, const HALVES: bool>(
     simd: S,
     dtype: DType,
@@ -131,7 +131,7 @@ fn group_maxima<S: Simd, const VECTORS: usize, const HALVES: bool>(
 }
 
 /// The values of f16 magnitudes, with infinity for NaN.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn f16_magnitudes<S: Simd>(codes: i32x4<S>) -> f32x4<S> {
     const REBIAS: f32 = (1u128 << (Format::F32.bias() - Format::F16.bias())) as f32;
     let shifted: f32x4<S> =
@@ -154,7 +154,7 @@ pub(crate) struct Groups<'a> {
 impl Groups<'_> {
     /// Applies `function` to each vector with its group's scale and `global / scale`. Both the
     /// values and the output are padded.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn map<S: Simd>(
         self,
         simd: S,
@@ -186,7 +186,7 @@ impl Groups<'_> {
 
     /// The quotients by powers of two. They are exact unless they underflow.
     pub fn shift(self, isa: Isa, output: &mut [u8]) {
-        dispatch!(isa, simd => self.map(simd, output, #[inline(always)] |values, _, inverse| values * inverse));
+        dispatch!(isa, simd => self.map(simd, output, #[cfg_attr(optimized, inline(always))] |values, _, inverse| values * inverse));
     }
 
     /// Applies `function` to each value with its group's scale.
@@ -221,7 +221,7 @@ impl Groups<'_> {
     pub fn restore(self, isa: Isa, to_odd: bool, output: &mut [u8]) {
         macro_rules! with {
             (|$values:ident, $scale:ident| $result:expr) => {
-                dispatch!(isa, simd => self.map(simd, output, #[inline(always)] |$values, $scale, _| {
+                dispatch!(isa, simd => self.map(simd, output, #[cfg_attr(optimized, inline(always))] |$values, $scale, _| {
                     let result: f32x16<_> = $result;
                     result.is_nan().select(f32x16::splat(simd, f32::from_bits(Format::F32.nan_code() as u32)), result)
                 }))
@@ -232,11 +232,11 @@ impl Groups<'_> {
             (false, false) => with!(|values, scale| values * scale / self.global),
             (true, true) => with!(|values, scale| odd(
                 values * scale,
-                values.mul_sub_precise(scale, values * scale)
+                remainder(values, scale, -(values * scale))
             )),
             (false, true) => with!(|values, scale| {
                 let quotient = values * scale / self.global;
-                odd(quotient, quotient.mul_add_precise(-self.global, values * scale))
+                odd(quotient, remainder(quotient, -self.global, values * scale))
             }),
         }
     }
@@ -251,8 +251,19 @@ impl Groups<'_> {
     }
 }
 
+/// `a * b + c`, rounded once.
+#[cfg_attr(optimized, inline(always))]
+fn remainder<S: Simd>(a: f32x16<S>, b: f32, c: f32x16<S>) -> f32x16<S> {
+    /// Without the instruction this is kilobytes of code, and slow to compile in many places.
+    #[inline(never)]
+    fn emulated<S: Simd>(a: f32x16<S>, b: f32, c: f32x16<S>) -> f32x16<S> {
+        a.mul_add_precise(b, c)
+    }
+    if a.token().level().is_fallback() { emulated(a, b, c) } else { a.mul_add_precise(b, c) }
+}
+
 /// `rounded + error` to odd, where only the error's sign counts.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn odd<S: Simd>(rounded: f32x16<S>, error: f32x16<S>) -> f32x16<S> {
     let bits: i32x16<S> = rounded.bitcast();
     let odd = (bits + ((bits ^ error.bitcast::<i32x16<S>>()) >> 31)) | 1;

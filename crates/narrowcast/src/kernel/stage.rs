@@ -68,7 +68,7 @@ fn run<K: Kernel>(source: DType, spec: &Spec, io: Io<'_>) {
     cover(io, K::WIDTHS, step, &steps);
 }
 
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn steps<S: Simd, K: Kernel>(simd: S, kernel: K, mut io: Io<'_>) {
     let bytes = |bits: usize| bits * K::STEP * S::u8s::LEN / 8;
     let Widths { inputs: [a, b], noise, output } = K::WIDTHS;

@@ -14,7 +14,7 @@ use narrowcast_core::Rounding;
 use super::register::{from_register, register};
 
 /// One vector of f16 codes as f32, if the processor can do that.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub(crate) fn widen_f16<S: Simd>(simd: S, codes: &[u8]) -> Option<[S::f32s; 2]> {
     #[allow(unused_macros, reason = "some processors have no such instruction")]
     macro_rules! with {
@@ -40,7 +40,7 @@ pub(crate) fn widen_f16<S: Simd>(simd: S, codes: &[u8]) -> Option<[S::f32s; 2]> 
 }
 
 /// Two vectors of f32 as f16 codes, if the processor can round that way.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub(crate) fn narrow_f16<S: Simd>(simd: S, pair: [S::f32s; 2], mode: Rounding) -> Option<S::u16s> {
     let (low, high) = (pair[0].as_slice(), pair[1].as_slice());
     #[cfg(target_arch = "x86_64")]

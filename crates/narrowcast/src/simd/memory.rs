@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 pub(crate) const LINE: usize = 64;
 
 /// Vector number `index` of `bytes`, at any alignment.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub(crate) fn load<S: Simd, V: Bytes<Bytes = S::u8s>>(simd: S, bytes: &[u8], index: usize) -> V {
     V::from_bytes(S::u8s::from_slice(simd, &bytes[index * S::u8s::LEN..][..S::u8s::LEN]))
 }
@@ -101,7 +101,7 @@ impl<'a> Output<'a> {
     }
 
     /// Writes `vectors` at the start.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     pub fn store<S: Simd, V: Bytes<Bytes = S::u8s>, const N: usize>(
         self,
         simd: S,
@@ -130,7 +130,7 @@ impl<'a> Output<'a> {
 ///
 /// `target` is writable for `vector`, which has the native width, and aligned to that.
 #[cfg(target_arch = "x86_64")]
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 unsafe fn stream<S: Simd>(simd: S, target: *mut u8, vector: &[u8]) {
     use std::arch::x86_64::{_mm_stream_si128, _mm256_stream_si256, _mm512_stream_si512};
 
@@ -152,7 +152,7 @@ unsafe fn stream<S: Simd>(simd: S, target: *mut u8, vector: &[u8]) {
 }
 
 /// The entries of `table` for one vector of 16-bit `codes`.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub(crate) fn look_up<S: Simd>(simd: S, table: &[u16; 1 << 16], codes: &[u8]) -> S::u16s {
     let mut entries = S::u16s::splat(simd, 0);
     for (entry, &code) in entries.as_mut_slice().iter_mut().zip(codes.as_chunks().0) {

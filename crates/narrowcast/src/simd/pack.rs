@@ -13,7 +13,7 @@ use fearless_simd::prelude::*;
 macro_rules! with_avx2 {
     ($(#[$doc:meta])* $name:ident($($input:ident: $from:ident),+) -> $to:ident, $portable:expr, $avx2:expr) => {
         $(#[$doc])*
-        #[inline(always)]
+        #[cfg_attr(optimized, inline(always))]
         pub(crate) fn $name<S: Simd>($($input: S::$from),+) -> S::$to {
             #[cfg(target_arch = "x86_64")]
             {

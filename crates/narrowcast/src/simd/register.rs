@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 use fearless_simd::prelude::*;
 
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub(super) fn from_register<S: Simd, V: Bytes<Bytes = S::u8s>>(simd: S, register: impl Pod) -> V {
     super::load(simd, bytemuck::bytes_of(&register), 0)
 }

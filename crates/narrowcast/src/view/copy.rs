@@ -80,7 +80,7 @@ unsafe fn rows(isa: Isa, from: Matrix, to: Matrix, rows: usize, len: usize, stre
     });
 }
 
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn vectors<S: Simd>(simd: S, from: &[u8], to: &mut Output<'_>) {
     for index in 0..from.len() / S::u8s::LEN {
         to.part(index * S::u8s::LEN, S::u8s::LEN)
@@ -88,7 +88,7 @@ fn vectors<S: Simd>(simd: S, from: &[u8], to: &mut Output<'_>) {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 unsafe fn elements<S: Simd, T: Copy, V: SimdBase<S, ByteVector = u8x16<S>>>(
     simd: S,
     from: Matrix,
@@ -144,7 +144,7 @@ unsafe fn singly<T: Copy>(from: Matrix, to: Matrix, [rows, columns]: [usize; 2])
 }
 
 /// Copies squares of `V::LEN` elements a side from contiguous columns to contiguous rows.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 unsafe fn transpose<S: Simd, V: SimdBase<S, ByteVector = u8x16<S>>>(
     simd: S,
     from: Matrix,
