@@ -4,6 +4,7 @@
 //! `cargo bench -p narrowcast -- WORD...` keeps the rows that contain one of the words.
 //! `NARROWCAST_ISA` picks the instruction set.
 
+mod counts;
 mod job;
 mod rows;
 
@@ -16,6 +17,12 @@ const BUDGET: Duration = Duration::from_millis(700);
 
 fn main() -> narrowcast::Result<()> {
     let words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    if let [flag, name] = &words[..]
+        && flag == "--count"
+    {
+        println!("elements {}", counts::run(name).expect("a job that counts.rs names"));
+        return Ok(());
+    }
     println!("Instruction set: {}\n", narrowcast::Isa::from_env()?);
     println!("| Job | 10^9 elements/s | Against | Ratio | Goal |\n|---|--:|---|--:|--:|");
     for row in rows::all() {

@@ -145,48 +145,34 @@ fn f16_magnitudes<S: Simd>(codes: i32x4<S>) -> f32x4<S> {
 #[derive(Clone, Copy)]
 pub(crate) struct Groups<'a> {
     pub values: &'a [u8],
-    /// 16, 32, a multiple of 64, or the length of a lone group.
+    /// A power of two from 16 on, or at least the length of a lone group.
     pub group: usize,
     pub scales: &'a [f32],
     pub global: f32,
 }
 
 impl Groups<'_> {
-    /// Applies `function` to each vector with its group's scale and `global / scale`. Both the
+    /// Applies `function` to each vector with its group's scale. Both the
     /// values and the output are padded.
     #[cfg_attr(optimized, inline(always))]
     fn map<S: Simd>(
         self,
         simd: S,
         output: &mut [u8],
-        mut function: impl FnMut(f32x16<S>, f32, f32) -> f32x16<S>,
+        mut function: impl FnMut(f32x16<S>, f32) -> f32x16<S>,
     ) {
-        let blocks = self.values.as_chunks().0.as_chunks::<4>().0.iter();
-        let mut blocks = blocks.zip(output.as_chunks_mut().0.as_chunks_mut::<4>().0);
-        if self.group <= 2 * LANES {
-            // A block of four vectors has two or four groups.
-            let per_block = 4 * LANES / self.group;
-            for ((values, output), scales) in blocks.zip(self.scales.chunks_exact(per_block)) {
-                let scales = match *scales {
-                    [a, b, c, d] => [a, b, c, d],
-                    _ => [scales[0], scales[0], scales[1], scales[1]],
-                };
-                let inverses = f32x4::splat(simd, self.global) / f32x4::load_array(simd, scales);
-                each!(i in 4 => function(lanes(simd, &values[i]), scales[i], inverses[i]).to_bytes().store_array(&mut output[i]));
-            }
-            return;
-        }
-        for &scale in self.scales {
-            let inverse = self.global / scale;
-            for (values, output) in blocks.by_ref().take(self.group.div_ceil(4 * LANES)) {
-                each!(i in 4 => function(lanes(simd, &values[i]), scale, inverse).to_bytes().store_array(&mut output[i]));
-            }
+        let shift = self.group.div_ceil(LANES).next_power_of_two().ilog2();
+        let chunks = self.values.as_chunks().0.iter().zip(output.as_chunks_mut().0);
+        for (index, (values, output)) in chunks.enumerate() {
+            function(lanes(simd, values), self.scales[index >> shift])
+                .to_bytes()
+                .store_array(output);
         }
     }
 
     /// The quotients by powers of two. They are exact unless they underflow.
     pub fn shift(self, isa: Isa, output: &mut [u8]) {
-        dispatch!(isa, simd => self.map(simd, output, #[cfg_attr(optimized, inline(always))] |values, _, inverse| values * inverse));
+        dispatch!(isa, simd => self.map(simd, output, #[cfg_attr(optimized, inline(always))] move |values, scale| values * (self.global / scale)));
     }
 
     /// Applies `function` to each value with its group's scale.
@@ -221,7 +207,7 @@ impl Groups<'_> {
     pub fn restore(self, isa: Isa, to_odd: bool, output: &mut [u8]) {
         macro_rules! with {
             (|$values:ident, $scale:ident| $result:expr) => {
-                dispatch!(isa, simd => self.map(simd, output, #[cfg_attr(optimized, inline(always))] |$values, $scale, _| {
+                dispatch!(isa, simd => self.map(simd, output, #[cfg_attr(optimized, inline(always))] move |$values, $scale| {
                     let result: f32x16<_> = $result;
                     result.is_nan().select(f32x16::splat(simd, f32::from_bits(Format::F32.nan_code() as u32)), result)
                 }))

@@ -200,8 +200,11 @@ impl ViewMut<'_> {
     }
 
     fn write_run(&mut self, start: usize, values: &View<'_>) -> Result<()> {
+        if values.is_empty() {
+            return Ok(());
+        }
         let (mut first, mut end) = (start, start + values.len());
-        if self.dtype().is_packed() && first < end {
+        if self.dtype().is_packed() {
             // An element that shares its byte with one outside the run goes singly.
             let walk = Walk::row_major(self.layout());
             let singles = [(first % 2 == 1).then_some(first), (end % 2 == 1).then(|| end - 1)];
