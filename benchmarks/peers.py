@@ -106,6 +106,8 @@ def best_times(forms: list[Form], seconds: float, pause: float = 0) -> dict[str,
 
     def turn(call: Callable[[], Any], repeats: int) -> float:
         time.sleep(pause)
+        if repeats > 1:
+            call()  # Wakes the threads and fills the cache.
         return timeit.timeit(call, number=repeats) / repeats
 
     deadline = time.perf_counter() + seconds

@@ -107,7 +107,8 @@ def _allocating_cast(source: str, to: str, x: Array, out: Array, threads: int) -
         return
     yield TORCH, partial(nc.to_torch(x).to, nc.to_torch(out).dtype)
     yield NUMKONG, partial(numkong.astype, _numkong(x, FORMATS[source][1]), numkong_type)
-    yield OPENCV, partial(cv2.multiply, x, 1.0, dtype=opencv_type)
+    # OpenCV can write bf16 and FP8, but cannot allocate them.
+    yield OPENCV, lambda: cv2.multiply(x, 1.0, np.empty_like(out), dtype=opencv_type)
 
 
 def _transposed(x: Array, out: Array, threads: int) -> Iterator[Form]:

@@ -2,7 +2,7 @@
 
 from . import _inputs, _native
 from ._dispatch import run
-from ._native import Loss, Options
+from ._native import Loss, make_options
 from ._types import Array, Format, Tile
 
 
@@ -38,7 +38,7 @@ def cast(
     Returns:
         `out`, or a new row-major array of the same kind as `x`.
     """
-    options = Options(threads, rounding, overflow, seed, offset, tile)
+    options = make_options(threads, rounding, overflow, seed, offset, tile)
     return run("cast", (x,), 1.0, dtype, out, options)
 
 
@@ -57,7 +57,7 @@ def loss(
 
     A Dask array is computed here, and the reports of its chunks are merged.
     """
-    options = Options(threads, rounding, overflow, seed, offset, tile)
+    options = make_options(threads, rounding, overflow, seed, offset, tile)
     if _inputs.is_dask(x):
         from . import _dask
 

@@ -63,7 +63,7 @@ def convert(
             target,
             to=to,
             from_dtype=from_dtype,
-            options=_native.Options(threads, rounding, "standard" if refuse else policy, seed),
+            options=_native.make_options(threads, rounding, "standard" if refuse else policy, seed),
             refuse=refuse,
             keep=[keep] if isinstance(keep, str) else list(keep),
             scale_rule=scale_rule,

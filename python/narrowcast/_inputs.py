@@ -78,7 +78,7 @@ def untyped_as_f32(x: Array) -> NumpyArray | None:
     array = _from_python(x)
     if array.dtype not in _PYTHON_DTYPES:
         return None
-    return _native.apply("cast", (array,), 1.0, "f32", None, _native.Options(None))
+    return _native.apply("cast", (array,), 1.0, "f32", None, _native.make_options(None))
 
 
 def as_output(out: Array) -> NumpyArray:

@@ -1,7 +1,7 @@
 """Arithmetic and math functions."""
 
 from ._dispatch import run
-from ._native import Options
+from ._native import make_options
 from ._types import Array, Format, Tile
 
 
@@ -29,7 +29,7 @@ def multiply(
     the integer that holds both, the float beside an integer, f32 for two different floats, or the
     array's type beside a Python number. `cast` describes the other arguments.
     """
-    options = Options(threads, rounding, overflow, seed, offset, tile)
+    options = make_options(threads, rounding, overflow, seed, offset, tile)
     return run("multiply", (a, b), scale, dtype, out, options)
 
 
@@ -47,7 +47,7 @@ def add(
     tile: Tile | None = None,
 ) -> Array:
     """Compute `a + b`, rounded once. `multiply` describes the operands and the result's type."""
-    options = Options(threads, rounding, overflow, seed, offset, tile)
+    options = make_options(threads, rounding, overflow, seed, offset, tile)
     return run("add", (a, b), 1.0, dtype, out, options)
 
 
@@ -65,7 +65,7 @@ def subtract(
     tile: Tile | None = None,
 ) -> Array:
     """Compute `a - b`, rounded once. `multiply` describes the operands and the result's type."""
-    options = Options(threads, rounding, overflow, seed, offset, tile)
+    options = make_options(threads, rounding, overflow, seed, offset, tile)
     return run("subtract", (a, b), 1.0, dtype, out, options)
 
 
@@ -86,45 +86,45 @@ def divide(
 
     Division by zero gives infinity or NaN, which is then converted like any other value.
     """
-    options = Options(threads, rounding, overflow, seed, offset, tile)
+    options = make_options(threads, rounding, overflow, seed, offset, tile)
     return run("divide", (a, b), 1.0, dtype, out, options)
 
 
 def sqrt(x: Array, out: Array = None, threads: int | None = None) -> Array:
     """The square root of each bf16 or f16 element, correctly rounded."""
-    return run("sqrt", (x,), 1.0, None, out, Options(threads))
+    return run("sqrt", (x,), 1.0, None, out, make_options(threads))
 
 
 def exp(x: Array, out: Array = None, threads: int | None = None) -> Array:
     """e to the power of each bf16 or f16 element, correctly rounded."""
-    return run("exp", (x,), 1.0, None, out, Options(threads))
+    return run("exp", (x,), 1.0, None, out, make_options(threads))
 
 
 def exp2(x: Array, out: Array = None, threads: int | None = None) -> Array:
     """2 to the power of each bf16 or f16 element, correctly rounded."""
-    return run("exp2", (x,), 1.0, None, out, Options(threads))
+    return run("exp2", (x,), 1.0, None, out, make_options(threads))
 
 
 def log(x: Array, out: Array = None, threads: int | None = None) -> Array:
     """The natural logarithm of each bf16 or f16 element, correctly rounded."""
-    return run("log", (x,), 1.0, None, out, Options(threads))
+    return run("log", (x,), 1.0, None, out, make_options(threads))
 
 
 def log2(x: Array, out: Array = None, threads: int | None = None) -> Array:
     """The base-2 logarithm of each bf16 or f16 element, correctly rounded."""
-    return run("log2", (x,), 1.0, None, out, Options(threads))
+    return run("log2", (x,), 1.0, None, out, make_options(threads))
 
 
 def tanh(x: Array, out: Array = None, threads: int | None = None) -> Array:
     """The hyperbolic tangent of each bf16 or f16 element, correctly rounded."""
-    return run("tanh", (x,), 1.0, None, out, Options(threads))
+    return run("tanh", (x,), 1.0, None, out, make_options(threads))
 
 
 def abs(x: Array, out: Array = None, threads: int | None = None) -> Array:
     """The magnitude of each element, in any float format."""
-    return run("abs", (x,), 1.0, None, out, Options(threads))
+    return run("abs", (x,), 1.0, None, out, make_options(threads))
 
 
 def isnan(x: Array, out: Array = None, threads: int | None = None) -> Array:
     """Whether each element of any float format is NaN, as booleans."""
-    return run("isnan", (x,), 1.0, None, out, Options(threads))
+    return run("isnan", (x,), 1.0, None, out, make_options(threads))

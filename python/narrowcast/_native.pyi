@@ -18,6 +18,7 @@ __all__ = [
     "format_of",
     "from_dlpack",
     "info",
+    "make_options",
     "measure",
     "numpy_dtype",
     "quantize",
@@ -28,21 +29,11 @@ __version__: str
 
 @final
 class Options:
-    def __new__(
-        cls,
-        threads: int | None,
-        rounding: str = "nearest-even",
-        overflow: str = "standard",
-        seed: int | None = None,
-        offset: int | None = None,
-        tile: Tile | None = None,
-    ) -> Options: ...
     @property
     def tile(self) -> Tile | None: ...
     @property
     def is_stochastic(self) -> bool: ...
     def for_chunk(self, tile: Tile | None) -> Options: ...
-    def __getnewargs__(self) -> tuple[Any, ...]: ...
 
 @final
 class Loss:
@@ -74,6 +65,14 @@ class Scheme:
     def shapes(self, shape: Sequence[int]) -> list[list[int]]: ...
     def extent(self, shape: Sequence[int]) -> list[int] | None: ...
 
+def make_options(
+    threads: int | None,
+    rounding: str = "nearest-even",
+    overflow: str = "standard",
+    seed: int | None = None,
+    offset: int | None = None,
+    tile: Tile | None = None,
+) -> Options: ...
 def numpy_dtype(format: Format) -> np.dtype[Any]: ...
 def format_of(descr: np.dtype[Any]) -> str: ...
 def from_dlpack(source: object) -> NumpyArray: ...

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import _inputs, _native
-from ._native import Options
+from ._native import make_options
 from ._types import Array, Format, Shape, Tile
 
 # FP6 codes travel as bytes in PyTorch, which has no type for them.
@@ -57,7 +57,7 @@ def quantize(
 
     The codes and scales are of the same kind as `x`. `cast` describes the other arguments.
     """
-    options = Options(threads, rounding, "standard", seed, offset, tile)
+    options = make_options(threads, rounding, "standard", seed, offset, tile)
     scheme = _native.Scheme(scheme).name
     if _inputs.is_dask(x):
         from . import _dask_quantize
@@ -84,7 +84,7 @@ def dequantize(
     """
     if not isinstance(q, Quantized):
         raise TypeError(f"dequantize takes an nc.Quantized, not {type(q).__name__}")
-    options = Options(threads)
+    options = make_options(threads)
     scheme = _native.Scheme(q.scheme).name
     codes, scales, global_scale = (
         x if x is None or _inputs.is_dask(x) else _inputs.as_numpy(x)

@@ -40,6 +40,8 @@ def test_python_numbers_are_f32_and_keep_the_type_of_the_array():
     pixels = np.array([100, 200], np.uint8)
     assert_same_bits(nc.multiply(pixels, 1.5), np.array([150, 255], np.uint8))
     assert_same_bits(nc.subtract(300, pixels), np.array([200, 100], np.uint8))
+    assert_same_bits(nc.add(pixels, 2**40, "f32"), np.full(2, 2**40, np.float32))
+    assert_same_bits(nc.add(pixels, 0.5, out=np.empty(2, "f2")), np.array([100.5, 200.5], "f2"))
     assert_same_bits(nc.add(pixels, [-1, 1]), np.array([99, 201], np.uint8))
     assert_same_bits(nc.add(pixels.astype(">i2"), 1), np.array([101, 201], np.int16))
     one = np.ones(1, BF16)

@@ -87,7 +87,7 @@ def test_info_matches_the_command():
     printed = json.loads(run_python("-m", "narrowcast", "info", "--json").stdout)
     info = nc.info()
     assert "scalar" in info["available"]
-    for key in ("isa", "available", "threads"):
+    for key in ("version", "isa", "available", "threads"):
         assert info[key] == printed[key]
     assert [device.keys() for device in info["devices"]] == [d.keys() for d in printed["devices"]]
 

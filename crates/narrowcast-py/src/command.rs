@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use narrowcast::Isa;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{IntoPyDict, PyDict};
 
 use crate::error::Result;
 use crate::options::isa;
@@ -26,6 +26,12 @@ pub fn info(py: Python<'_>) -> Result<Bound<'_, PyDict>> {
     info.set_item("isa", isa()?.name())?;
     info.set_item("available", Vec::from_iter(Isa::available().iter().map(|isa| isa.name())))?;
     info.set_item("threads", narrowcast::available_threads())?;
-    info.set_item("devices", [""; 0])?;
+    let devices = py.detach(narrowcast_gpu::devices).into_iter().map(|device| {
+        let names = [("id", device.id().to_string()), ("name", device.name().to_owned())];
+        let entry = names.into_py_dict(py)?;
+        entry.set_item("memory", device.memory())?;
+        Ok(entry)
+    });
+    info.set_item("devices", devices.collect::<PyResult<Vec<_>>>()?)?;
     Ok(info)
 }

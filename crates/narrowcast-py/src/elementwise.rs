@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 
 use narrowcast::{Arithmetic, Cast, DType, Function, Math, Multiply, Operator, View, ViewMut};
-use numpy::PyUntypedArray;
+use numpy::ndarray::arr0;
+use numpy::{PyArrayMethods, PyUntypedArray, ToPyArray};
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::types::{PyFloat, PyInt, PyTuple};
 
 use crate::array::Array;
 use crate::error::{Error, Result};
@@ -14,8 +15,8 @@ use crate::{detached, dtype};
 
 type Out<'a, 'py> = Option<&'a Bound<'py, PyUntypedArray>>;
 
-/// Runs the operation called `name`. Gives `None` unless the operands and `out` are all plain
-/// NumPy arrays, so that the common call meets no type check in Python.
+/// Runs the operation called `name` on plain NumPy arrays, or on one and a Python number. Anything
+/// else gives `None`, so that the common call meets no type check in Python.
 #[pyfunction]
 pub fn apply<'py>(
     name: &str,
@@ -26,13 +27,24 @@ pub fn apply<'py>(
     options: &Options,
 ) -> Result<Option<Bound<'py, PyAny>>> {
     let py = operands.py();
-    let plain = |object: &Bound<'_, PyAny>| object.is_exact_instance_of::<PyUntypedArray>();
-    if !operands.iter().all(|operand| plain(&operand)) || !out.is_none_or(plain) {
+    let Ok(out) = out.map(|out| out.cast_exact::<PyUntypedArray>()).transpose() else {
         return Ok(None);
+    };
+    let mut arrays = operands.iter().filter_map(|x| x.cast_into_exact::<PyUntypedArray>().ok());
+    let Some(first_array) = arrays.next() else { return Ok(None) };
+    let mut dtype = dtype.map(dtype::parse).transpose()?;
+    let mut number = None;
+    if operands.len() > 1 + arrays.count() {
+        let Some(value) = operands.iter().find_map(|x| python_number(&x)) else { return Ok(None) };
+        number = Some(arr0(to_f32(value)?).to_pyarray(py));
+        if out.is_none() && dtype.is_none() {
+            dtype = Some(Array::new(&first_array)?.dtype());
+        }
     }
-    let out = out.and_then(|out| out.cast().ok());
-    let dtype = dtype.map(dtype::parse).transpose()?;
-    let operand = |index| Array::new(operands.get_item(index)?.cast().map_err(PyErr::from)?);
+    let operand = |index| match (operands.get_item(index)?.cast_exact(), &number) {
+        (Err(_), Some(number)) => Array::new(number.as_untyped()),
+        (array, _) => Array::new(array.map_err(PyErr::from)?),
+    };
     let pair = || Ok::<_, Error>([operand(0)?, operand(1)?]);
     let arithmetic = |operator| {
         let job = configure!(Arithmetic::new(operator), options).overflow(options.overflow);
@@ -51,6 +63,13 @@ pub fn apply<'py>(
         _ => math(py, name, operand(0)?, out, options),
     };
     Ok(Some(result?.into_any()))
+}
+
+fn python_number(object: &Bound<'_, PyAny>) -> Option<f64> {
+    match object.cast_exact::<PyFloat>() {
+        Ok(float) => Some(float.value()),
+        Err(_) => object.cast_exact::<PyInt>().ok()?.extract::<i32>().ok().map(f64::from),
+    }
 }
 
 /// Unlike `as`, this keeps a subnormal where the process flushes them.

@@ -28,7 +28,7 @@ mod native {
         dtype::{format_of, numpy_dtype},
         elementwise::apply,
         loss::{Loss, measure},
-        options::Options,
+        options::{Options, make_options},
         quantize::{SchemeFacts, amax, dequantize, quantize},
     };
 

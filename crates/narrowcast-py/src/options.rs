@@ -24,32 +24,33 @@ pub struct Options {
     threads: Option<usize>,
 }
 
+/// Checks the options. A function is quicker to call than a class, which a small call notices.
+#[pyfunction]
+#[pyo3(signature = (threads, rounding="nearest-even", overflow="standard", seed=None, offset=None, tile=None))]
+pub fn make_options(
+    py: Python<'_>,
+    threads: Option<&Bound<'_, PyAny>>,
+    rounding: &str,
+    overflow: &str,
+    seed: Option<&Bound<'_, PyAny>>,
+    offset: Option<&Bound<'_, PyAny>>,
+    tile: Option<&Bound<'_, PyAny>>,
+) -> Result<Options> {
+    let seed = argument(seed, "seed must be None or an integer from 0 to 2**64 - 1")?;
+    let offset = argument(offset, "offset must be an integer from 0 to 2**64 - 1")?;
+    Ok(Options {
+        rounding: parse_rounding(py, rounding, seed)?,
+        overflow: Overflow::from_name(overflow).ok_or_else(|| {
+            unknown("overflow policy", overflow, Overflow::ALL.iter().map(|p| p.name()))
+        })?,
+        offset: offset.unwrap_or(0),
+        tile: argument(tile, "tile must be a tuple (origin, whole_shape) of two index tuples")?,
+        threads: argument(threads, "threads must be a positive integer, or None for all")?,
+    })
+}
+
 #[pymethods]
 impl Options {
-    #[new]
-    #[pyo3(signature = (threads, rounding="nearest-even", overflow="standard", seed=None, offset=None, tile=None))]
-    fn new(
-        py: Python<'_>,
-        threads: Option<&Bound<'_, PyAny>>,
-        rounding: &str,
-        overflow: &str,
-        seed: Option<&Bound<'_, PyAny>>,
-        offset: Option<&Bound<'_, PyAny>>,
-        tile: Option<&Bound<'_, PyAny>>,
-    ) -> Result<Self> {
-        let seed = argument(seed, "seed must be None or an integer from 0 to 2**64 - 1")?;
-        let offset = argument(offset, "offset must be an integer from 0 to 2**64 - 1")?;
-        Ok(Self {
-            rounding: parse_rounding(py, rounding, seed)?,
-            overflow: Overflow::from_name(overflow).ok_or_else(|| {
-                unknown("overflow policy", overflow, Overflow::ALL.iter().map(|p| p.name()))
-            })?,
-            offset: offset.unwrap_or(0),
-            tile: argument(tile, "tile must be a tuple (origin, whole_shape) of two index tuples")?,
-            threads: argument(threads, "threads must be a positive integer, or None for all")?,
-        })
-    }
-
     #[getter]
     fn is_stochastic(&self) -> bool {
         matches!(self.rounding, Rounding::Stochastic { .. })
@@ -61,10 +62,11 @@ impl Options {
         Self { tile, threads: self.threads.or(Some(1)), ..*self }
     }
 
-    fn __getnewargs__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
         let Self { rounding, overflow, offset, ref tile, threads } = *self;
         let seed = if let Rounding::Stochastic { seed } = rounding { seed } else { 0 };
-        (threads, rounding.name(), overflow.name(), seed, offset, tile).into_pyobject(py)
+        let make = py.import("narrowcast._native")?.getattr("make_options")?;
+        (make, (threads, rounding.name(), overflow.name(), seed, offset, tile)).into_pyobject(py)
     }
 }
 
