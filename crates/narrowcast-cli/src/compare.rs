@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use narrowcast::DType;
 use narrowcast_files::{Compare, Comparison, Verdict};
 
+use crate::options::{self, SurveyOptions};
 use crate::print::{self, Table};
 use crate::watch::watch;
-use crate::{Result, Status, options};
+use crate::{Result, Status};
 
 const WORST: usize = 20;
 
@@ -29,19 +30,12 @@ pub struct Args {
     /// The format of a .npy file that holds untyped bytes
     #[arg(long, value_name = "FORMAT")]
     from: Option<DType>,
-    /// Show every tensor, not only the worst
-    #[arg(long)]
-    all: bool,
-    /// Print everything as JSON
-    #[arg(long)]
-    json: bool,
-    /// The most threads to use; 0 means one for each core
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    threads: usize,
+    #[command(flatten)]
+    survey: SurveyOptions,
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let mut compare = Compare::new().threads(args.threads).isa(options::isa()?);
+    let mut compare = Compare::new().threads(args.survey.threads).isa(options::isa()?);
     if let Some(tolerance) = args.tolerance {
         compare = compare.tolerance(tolerance);
     }
@@ -52,10 +46,10 @@ pub fn run(args: Args) -> Result<Status> {
         compare = compare.source_dtype(dtype);
     }
     let comparison = watch(|monitor| compare.monitor(monitor).run(&args.first, &args.second))?;
-    if args.json {
+    if args.survey.json {
         print::json(&comparison)?
     } else {
-        show(&comparison, args.all)?
+        show(&comparison, args.survey.all)?
     }
     Ok(if comparison.matches { Status::Done } else { Status::Different })
 }

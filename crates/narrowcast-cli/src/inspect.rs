@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use narrowcast::DType;
 use narrowcast_files::{Inspect, Inspection, Statistics};
 
+use crate::options::{self, SurveyOptions};
 use crate::print::{self, SHORT_TABLE, Table};
 use crate::watch::watch;
-use crate::{Result, Status, options};
+use crate::{Result, Status};
 
 const HISTOGRAM_ROWS: usize = 20;
 const HISTOGRAM_WIDTH: u64 = 40;
@@ -22,32 +23,25 @@ pub struct Args {
     /// The format of a .npy file that holds untyped bytes or raw integer words
     #[arg(long, value_name = "FORMAT")]
     from: Option<DType>,
-    /// Show every tensor on a row of its own, and every problem
-    #[arg(long)]
-    all: bool,
-    /// Print everything as JSON
-    #[arg(long)]
-    json: bool,
-    /// The most threads to use; 0 means one for each core
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    threads: usize,
+    #[command(flatten)]
+    survey: SurveyOptions,
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let mut inspect = Inspect::new().threads(args.threads).isa(options::isa()?);
+    let mut inspect = Inspect::new().threads(args.survey.threads).isa(options::isa()?);
     if let Some(dtype) = args.from {
         inspect = inspect.source_dtype(dtype);
     }
     let inspection = watch(|monitor| inspect.monitor(monitor).run(&args.source))?;
-    if args.json {
+    if args.survey.json {
         print::json(&inspection)?;
         return Ok(Status::Done);
     }
-    print::text(format_args!("{}\n", table(&inspection, args.all)))?;
+    print::text(format_args!("{}\n", table(&inspection, args.survey.all)))?;
     if let Some(histogram) = histogram(&inspection.total) {
         print::text(format_args!("{histogram}\n"))?;
     }
-    summarize(&inspection, args.all)?;
+    summarize(&inspection, args.survey.all)?;
     Ok(Status::Done)
 }
 

@@ -41,6 +41,20 @@ impl MachineOptions {
     }
 }
 
+/// The options of the commands that only read.
+#[derive(clap::Args)]
+pub struct SurveyOptions {
+    /// Give every tensor a row of its own
+    #[arg(long)]
+    pub all: bool,
+    /// Print everything as JSON
+    #[arg(long)]
+    pub json: bool,
+    /// The most threads to use; 0 means one for each core
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub threads: usize,
+}
+
 /// The instruction set that `NARROWCAST_ISA` asks for, or the processor's best.
 pub fn isa() -> Result<Isa> {
     Ok(Isa::from_env()?)

@@ -57,7 +57,7 @@ fn fortran_order_rounds_like_the_row_major_array() {
 #[test]
 fn any_type_is_cast_in_any_shape() {
     let scratch = Scratch::new();
-    let cases: [(&str, &str, &str, &[u8], &[f32]); 11] = [
+    let cases: [(_, _, _, &[u8], &[f32]); 11] = [
         ("'<i2'", "()", "", &[0xfe, 0xff], &[-2.0]),
         ("'|b1'", "(2,)", "", &[1, 0], &[1.0, 0.0]),
         ("'<f8'", "(0, 3)", "", &[], &[]),
