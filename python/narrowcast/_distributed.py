@@ -17,7 +17,8 @@ from ._types import NumpyArray
 
 
 def _e5m2() -> np.dtype[Any]:
-    return np.dtype(ml_dtypes.float8_e5m2)
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.float8_e5m2)
+    return dtype
 
 
 class _E5M2:
