@@ -7,6 +7,8 @@ use narrowcast::{
     Tensor, ViewMut,
 };
 
+const PAGE: usize = 4096;
+
 pub struct Job {
     pub len: usize,
     pub run: Box<dyn FnMut()>,
@@ -42,8 +44,13 @@ pub fn data(dtype: DType, shape: &[usize]) -> Tensor {
 /// A copy that reads and writes as many bytes as `len` elements of each of `dtypes` have.
 pub fn copy(dtypes: &[DType], len: usize) -> Job {
     let bytes = dtypes.iter().map(|dtype| dtype.byte_len(len).unwrap()).sum::<usize>() / 2;
-    let (source, mut target) = (vec![1u8; bytes], vec![2u8; bytes]);
-    job(len, move || black_box(&mut target).copy_from_slice(&source))
+    // Aligned to a page: at some distances between its buffers, a copy is many times slower.
+    let mut memory = vec![1u8; 2 * bytes + PAGE];
+    job(len, move || {
+        let start = memory.as_ptr().align_offset(PAGE);
+        let (source, target) = black_box(&mut memory[start..][..2 * bytes]).split_at_mut(bytes);
+        target.copy_from_slice(source);
+    })
 }
 
 fn caster(rounding: Rounding) -> Cast {

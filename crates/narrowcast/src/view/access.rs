@@ -1,10 +1,10 @@
-//! Reading and writing a view: single elements, runs and iteration.
+//! Reading and writing a view: single elements, and runs.
 #![allow(unsafe_code)]
 
-use narrowcast_core::raw::{Bias, IntegerEncoder, Noise, integer_to_f64};
 use narrowcast_core::{Bf16, F16, Format, Mode, Overflow, Rounding};
 
-use super::{AsView, Source, Target, Tensor, View, ViewMut, Walk};
+use super::element::{decode, encode, quiet, read_code, write_code};
+use super::{AsView, Iter, Source, Target, Tensor, View, ViewMut, Walk};
 use crate::dtype::DType;
 use crate::element::Element;
 use crate::error::{Result, ensure};
@@ -62,7 +62,7 @@ impl View<'_> {
         self.read_run(start, &mut ViewMut::from_slice(values))
     }
 
-    fn read_run(&self, start: usize, values: &mut ViewMut<'_>) -> Result<()> {
+    pub(super) fn read_run(&self, start: usize, values: &mut ViewMut<'_>) -> Result<()> {
         let len = values.len();
         if self.dtype().is_packed() && !(start | len).is_multiple_of(2) {
             let mut pairs = vec![0f32; (start % 2 + len).next_multiple_of(2)];
@@ -240,139 +240,5 @@ impl ViewMut<'_> {
         let plan = options.plan_unary(source.layout(), self.layout())?;
         exec::run(&Pipeline::copy(options.isa, dtype), plan, &[&source], self, 0);
         Ok(self)
-    }
-}
-
-/// # Safety
-///
-/// `offset` from `base` is a readable element of `dtype`.
-#[inline(never)]
-unsafe fn read_code(base: *const u8, offset: usize, dtype: DType, swapped: bool) -> u64 {
-    // SAFETY: each read has the element's size.
-    let code = unsafe {
-        match dtype.bits() {
-            4 => u64::from(base.add(offset / 2).read() >> (4 * (offset % 2)) & 0xf),
-            8 => base.add(offset).read().into(),
-            16 => base.add(offset).cast::<u16>().read_unaligned().into(),
-            32 => base.add(offset).cast::<u32>().read_unaligned().into(),
-            _ => base.add(offset).cast::<u64>().read_unaligned(),
-        }
-    };
-    if swapped { code.swap_bytes() >> (64 - dtype.bits()) } else { code }
-}
-
-/// # Safety
-///
-/// `offset` from `base` is a writable element of `dtype`.
-#[inline(never)]
-unsafe fn write_code(base: *mut u8, offset: usize, dtype: DType, swapped: bool, code: u64) {
-    let code = if swapped { code.swap_bytes() >> (64 - dtype.bits()) } else { code };
-    // SAFETY: each write has the element's size. A packed view owns both halves of its bytes.
-    unsafe {
-        match dtype.bits() {
-            4 => {
-                let (byte, shift) = (base.add(offset / 2), 4 * (offset % 2));
-                byte.write(byte.read() & (0xf0 >> shift) | (code as u8) << shift);
-            }
-            8 => base.add(offset).write(code as u8),
-            16 => base.add(offset).cast::<u16>().write_unaligned(code as u16),
-            32 => base.add(offset).cast::<u32>().write_unaligned(code as u32),
-            _ => base.add(offset).cast::<u64>().write_unaligned(code),
-        }
-    }
-}
-
-/// The bits of an f32, with a NaN made quiet.
-#[inline]
-fn quiet(bits: u32) -> u32 {
-    if Format::F32.is_nan(bits.into()) { bits | Format::F32.nan_code() as u32 } else { bits }
-}
-
-/// The value of an integer's bits.
-pub(super) fn integer(dtype: DType, code: u64) -> i128 {
-    let unused = 128 - dtype.bits();
-    if dtype.is_signed() { i128::from(code) << unused >> unused } else { code.into() }
-}
-
-/// The value of an element's bits. Only a 64-bit integer can need `rounding`.
-#[inline(never)]
-fn decode(dtype: DType, code: u64, rounding: Rounding) -> f64 {
-    match dtype.format() {
-        Some(format) => format.decode(code),
-        None => {
-            let value = integer(dtype, code);
-            integer_to_f64(value < 0, value.unsigned_abs() as u64, Bias::new(rounding), 0)
-        }
-    }
-}
-
-#[inline(never)]
-fn encode(dtype: DType, value: f64, rounding: Rounding, overflow: Overflow, index: u64) -> u64 {
-    let Some(format) = dtype.format() else {
-        let noise = match rounding {
-            Rounding::Stochastic { seed } => Noise::new(seed).at(index),
-            _ => 0,
-        };
-        let wrap = overflow == Overflow::Wrap;
-        return IntegerEncoder::new(dtype.bits(), dtype.is_signed(), rounding, wrap)
-            .encode(value, noise)
-            .code;
-    };
-    let mode = Mode::new(rounding).offset(index);
-    format.encode(value, if overflow == Overflow::Saturate { mode.saturating() } else { mode })
-}
-
-/// The elements of a view in row-major order, as the nearest f64.
-#[derive(Clone, Debug)]
-pub struct Iter<'a> {
-    view: View<'a>,
-    /// The positions that are not yet in `buffer`.
-    unread: std::ops::Range<usize>,
-    buffer: [f64; BUFFER],
-    buffered: std::ops::Range<usize>,
-}
-
-/// The elements that an iterator decodes at a time.
-const BUFFER: usize = 256;
-
-impl Iterator for Iter<'_> {
-    type Item = f64;
-
-    #[inline]
-    fn next(&mut self) -> Option<f64> {
-        if self.buffered.is_empty() && !self.unread.is_empty() {
-            let len = self.unread.len().min(BUFFER);
-            self.view
-                .read_run(self.unread.start, &mut ViewMut::from_slice(&mut self.buffer[..len]))
-                .ok()?;
-            self.unread.start += len;
-            self.buffered = 0..len;
-        }
-        self.buffered.next().map(|slot| self.buffer[slot])
-    }
-
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        let len = self.unread.len() + self.buffered.len();
-        (len, Some(len))
-    }
-}
-
-impl ExactSizeIterator for Iter<'_> {}
-
-impl<'a> IntoIterator for View<'a> {
-    type Item = f64;
-    type IntoIter = Iter<'a>;
-
-    fn into_iter(self) -> Iter<'a> {
-        Iter { unread: 0..self.len(), view: self, buffer: [0.0; BUFFER], buffered: 0..0 }
-    }
-}
-
-impl<'a> IntoIterator for &'a View<'_> {
-    type Item = f64;
-    type IntoIter = Iter<'a>;
-
-    fn into_iter(self) -> Iter<'a> {
-        self.iter()
     }
 }

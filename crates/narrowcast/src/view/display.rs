@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use narrowcast_core::{Bf16, F16};
 
-use super::access::integer;
+use super::element::integer;
 use super::{AsView, Tensor, View, ViewMut};
 use crate::dtype::DType;
 

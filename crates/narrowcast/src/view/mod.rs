@@ -4,6 +4,8 @@ mod access;
 mod borrowed;
 mod copy;
 mod display;
+mod element;
+mod iter;
 mod layout;
 #[cfg(feature = "ndarray")]
 mod ndarray;
@@ -14,8 +16,8 @@ mod tensor;
 mod transform;
 mod walk;
 
-pub use access::Iter;
 pub use borrowed::{AsView, AsViewMut, View, ViewMut};
+pub use iter::Iter;
 pub(crate) use layout::PerAxis;
 pub use layout::{Layout, MAX_RANK};
 pub(crate) use plan::{Indices, Plan};
