@@ -23,7 +23,7 @@ def quantize(
     # What belongs to the whole array follows from its largest magnitude alone.
     sample = partial(_sample, name, scale_rule, x.dtype, options.for_chunk(None))
     codes, scales, global_scale = sample(amax)
-    largest = amax if amax is not None or not scheme.needs_amax else _amax(x)
+    largest = amax if amax is not None or not scheme.needs_amax else _amax(x, options)
 
     each = partial(_quantize_block, name, scale_rule, Tiling(chunks, options))
     parts = da.map_blocks(each, _chunks.chunked(x, chunks), largest, meta=_meta(x.ndim, object))
@@ -101,13 +101,14 @@ def _number(x: Array) -> float | None:
     return None if x is None else float(np.asarray(x).item())
 
 
-def _amax(x: Array) -> Array:
-    return x.map_blocks(_amax_block, chunks=(1,) * x.ndim, meta=_meta(x.ndim, np.float32)).max()
+def _amax(x: Array, options: Options) -> Array:
+    each = partial(_amax_block, options.for_chunk(None))
+    return x.map_blocks(each, chunks=(1,) * x.ndim, meta=_meta(x.ndim, np.float32)).max()
 
 
-def _amax_block(block: Array) -> NumpyArray:
+def _amax_block(options: Options, block: Array) -> NumpyArray:
     array = _inputs.as_numpy(block)
-    return np.full((1,) * array.ndim, _native.amax(array), np.float32)
+    return np.full((1,) * array.ndim, _native.amax(array, options), np.float32)
 
 
 def _sample(

@@ -44,7 +44,7 @@ pub fn quantize<'py>(
     let mut scales = allocate(py, &scheme.scales_layout(src.shape())?)?;
     let (mut codes_dst, mut scales_dst) = (codes.write(&mut [])?, scales.write(&mut [])?);
     let global_scale =
-        detached(py, input.len(), || job.run_into(&src, &mut codes_dst, &mut scales_dst))?;
+        detached(py, input.len(), || job.run(&src, &mut codes_dst, &mut scales_dst))?;
     Ok((codes.into_any(), scales.into_any(), global_scale))
 }
 
@@ -76,10 +76,11 @@ pub fn dequantize<'py>(
 
 /// The largest finite magnitude.
 #[pyfunction]
-pub fn amax(x: &Bound<'_, PyUntypedArray>) -> Result<f32> {
+pub fn amax(x: &Bound<'_, PyUntypedArray>, options: &Options) -> Result<f32> {
     let input = Array::new(x)?;
     let src = input.view()?;
-    Ok(detached(x.py(), input.len(), || narrowcast::amax(&src))?)
+    let job = configure!(Quantize::new(Scheme::Fp8Tensor), options);
+    Ok(detached(x.py(), input.len(), || job.find_amax(&src))?)
 }
 
 /// What a Dask graph must know of a scheme to cut an array into chunks.

@@ -27,7 +27,7 @@ fn a_streamed_weight_equals_one_quantized_whole() {
                 scratch.json(&format!("convert in out --to {name} --rounding stochastic --force"));
             let quantize = Quantize::new(name.parse::<Scheme>().unwrap())
                 .rounding(Rounding::Stochastic { seed });
-            let whole = quantize.run(&View::new(&values, shape).unwrap()).unwrap();
+            let whole = quantize.to_quantized(&View::new(&values, shape).unwrap()).unwrap();
             let output = scratch.load("out/model.safetensors");
             let codes = output.get("a.weight").unwrap_or_else(|| &output["a.weight_packed"]);
             assert!(

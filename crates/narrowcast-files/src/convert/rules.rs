@@ -83,8 +83,9 @@ impl<'a> Rules<'a> {
         } else if self.options.device.is_some() {
             Some(CPU_ONLY.into())
         } else {
-            let rule = self.options.scale_rule.filter(|rule| !scheme.rules().contains(rule))?;
-            let rules: Vec<&str> = scheme.rules().iter().map(|rule| rule.name()).collect();
+            let rule =
+                self.options.scale_rule.filter(|rule| !scheme.scale_rules().contains(rule))?;
+            let rules: Vec<&str> = scheme.scale_rules().iter().map(|rule| rule.name()).collect();
             Some(format!("{scheme} has no scale rule {rule}; use {}", rules.join(", ")))
         }
     }

@@ -149,8 +149,7 @@ impl Buffers {
             (scheme.codes_layout(&tile.shape)?, scheme.scales_layout(&tile.shape)?);
         let mut codes = scratch(&mut self.data, code_layout.dtype(), code_layout.shape())?;
         let mut scales = scratch(&mut self.scales, scale_layout.dtype(), scale_layout.shape())?;
-        let global_scale =
-            quantize.threads(1).isa(isa).run_into(source, &mut codes, &mut scales)?;
+        let global_scale = quantize.threads(1).isa(isa).run(source, &mut codes, &mut scales)?;
 
         let mut dequantize = Dequantize::new(scheme).threads(1).isa(isa);
         if let Some(global_scale) = global_scale {

@@ -216,7 +216,7 @@ fn a_given_maximum_and_a_narrow_scale() {
                 amax: whole.then(|| {
                     (largest * rng.pick(&[1.0, 1.7, 300.0, 0.5])).min(f32::MAX.into()) as f32
                 }),
-                scale_dtype: (scheme != Scheme::Nvfp4).then(|| rng.pick(&SOURCES)),
+                scale_dtype: scheme.group().is_none().then(|| rng.pick(&SOURCES)),
                 ..Job::new(scheme, rule, Settings::random(&mut rng, E4M3))
             };
             round_trip(job, &src);
@@ -282,8 +282,10 @@ fn best_is_never_worse_than_another_rule() {
             let src = Buffer::of(Bf16, &weights(&mut rng, Bf16, 32 * scaled(300), 0));
             let inputs: Vec<f64> = src.view().iter().collect();
             let errors = |rule| {
-                let quantized =
-                    ok(Quantize::new(scheme).scale_rule(rule).rounding(rounding).run(&src.view()));
+                let quantized = ok(Quantize::new(scheme)
+                    .scale_rule(rule)
+                    .rounding(rounding)
+                    .to_quantized(&src.view()));
                 let decoded = ok(quantized.dequantize(F64));
                 let squares: Vec<f64> =
                     decoded.view().iter().zip(&inputs).map(|(y, x)| (x - y).powi(2)).collect();
@@ -316,10 +318,10 @@ fn threads_and_pieces_give_the_bits_of_the_whole() {
     let src = Buffer::row_major(Bf16, &shape).filled(&codes);
     for &scheme in Scheme::ALL {
         let builder = Quantize::new(scheme).rounding(Rounding::Stochastic { seed: 1 });
-        let whole = ok(builder.clone().threads(1).run(&src.view()));
+        let whole = ok(builder.clone().threads(1).to_quantized(&src.view()));
         let decoded = ok(whole.dequantize(F32));
         for isa in Isa::available() {
-            let threaded = ok(builder.clone().threads(3).isa(isa).run(&src.view()));
+            let threaded = ok(builder.clone().threads(3).isa(isa).to_quantized(&src.view()));
             assert!(threaded.codes().as_bytes() == whole.codes().as_bytes(), "{isa}, {scheme}");
             assert!(threaded.scales().as_bytes() == whole.scales().as_bytes(), "{isa}, {scheme}");
         }
@@ -327,9 +329,10 @@ fn threads_and_pieces_give_the_bits_of_the_whole() {
             if scheme.needs_amax() { builder.amax(ok(amax(&src.view()))) } else { builder };
         let lower = ok(src.view().slice(0, 128.., 1));
         let tile = ok(lower.clone().slice(1, ..shape[1].min(128), 1));
-        let mut pieces = vec![ok(builder.clone().offset(128 * shape[1] as u64).run(&lower))];
+        let mut pieces =
+            vec![ok(builder.clone().offset(128 * shape[1] as u64).to_quantized(&lower))];
         if scheme != Scheme::Fp8Channel {
-            pieces.push(ok(builder.tile([128, 0], shape).run(&tile)));
+            pieces.push(ok(builder.tile([128, 0], shape).to_quantized(&tile)));
         }
         for piece in pieces {
             let part = ok(ok(decoded.view().slice(0, 128.., 1)).slice(1, ..piece.shape()[1], 1));
@@ -346,10 +349,13 @@ fn defaults_layouts_and_worked_examples() {
     for &scheme in Scheme::ALL {
         let default =
             if scheme_types(scheme).1 == E8M0 { ScaleRule::Even } else { ScaleRule::Amax };
-        assert_eq!((scheme.default_rule(), scheme.rules().len()), (default, rules(scheme).len()));
+        assert_eq!(
+            (scheme.default_scale_rule(), scheme.scale_rules().len()),
+            (default, rules(scheme).len())
+        );
         let src = Buffer::row_major(F32, &[3, 70]).filled(&weights(&mut Rng::new(11), F32, 210, 0));
         let expected = Job::new(scheme, default, Settings::default()).check(&src, None);
-        let quantized = ok(Quantize::new(scheme).run(&src.view()));
+        let quantized = ok(Quantize::new(scheme).to_quantized(&src.view()));
         assert_eq!(
             (quantized.shape(), quantized.global_scale()),
             (&src.shape[..], expected.global)
@@ -363,13 +369,15 @@ fn defaults_layouts_and_worked_examples() {
             scales.copy_from(quantized.scales()).map(drop)
         });
         for shape in [[0, 32], [3, 0]] {
-            let empty = ok(Quantize::new(scheme).run(&Buffer::row_major(F32, &shape).view()));
+            let empty =
+                ok(Quantize::new(scheme).to_quantized(&Buffer::row_major(F32, &shape).view()));
             assert_eq!(ok(empty.dequantize(F32)).shape(), shape);
         }
     }
     let first_bytes = |scheme, rule, start: [f32; 2]| {
-        let quantized =
-            ok(Quantize::new(scheme).scale_rule(rule).run(&[&start[..], &[0.0; 30]].concat()));
+        let quantized = ok(Quantize::new(scheme)
+            .scale_rule(rule)
+            .to_quantized(&[&start[..], &[0.0; 30]].concat()));
         [quantized.scales().as_bytes()[0], quantized.codes().as_bytes()[0]]
     };
     assert_eq!(first_bytes(Scheme::Mxfp8, ScaleRule::Floor, [957.0, 0.0]), [0x80, 0x7e]);

@@ -56,7 +56,7 @@ fn layouts_that_leave_their_buffer_or_overflow() {
     refused(Layout::new(U8, [1; MAX_RANK + 1]), GEOMETRY, &["64"]);
     refused(View::from_slice(&[0u8]).broadcast([1 << 32, 1 << 32]), GEOMETRY, &[]);
     refused(Tensor::zeros(U8, [1 << 60]), &[ErrorKind::Memory], &[]);
-    refused(Tensor::from_slice(&data, [5, 5]), GEOMETRY, &[]);
+    refused(Tensor::new(&data, [5, 5]), GEOMETRY, &[]);
     refused(Tensor::from_bytes(&[0; 3], Bf16, [2]), GEOMETRY, &[]);
     refused(zeros(Bf16, &[2]).as_slice::<f32>(), &[Type], &["bf16", "f32"]);
     let endless = ok(View::from_slice(&[0u8]).broadcast([1 << 59]));
@@ -286,38 +286,38 @@ fn arithmetic_and_functions() {
 fn quantization() {
     let (src, mxfp4) = (zeros(F32, &[2, 64]), Quantize::new(Scheme::Mxfp4));
     let shape_or_type = &[Shape, Type];
-    refused(mxfp4.run(&[0f32; 33]), GEOMETRY, &["33"]);
-    refused(mxfp4.run(&[0u8; 32]), &[Type], &["u8"]);
-    refused(mxfp4.run(&0f32), GEOMETRY, &[]);
-    refused(Quantize::new(Scheme::Fp8Block).run(&[0f32; 4]), &[Shape], &["fp8-block"]);
+    refused(mxfp4.to_quantized(&[0f32; 33]), GEOMETRY, &["33"]);
+    refused(mxfp4.to_quantized(&[0u8; 32]), &[Type], &["u8"]);
+    refused(mxfp4.to_quantized(&0f32), GEOMETRY, &[]);
+    refused(Quantize::new(Scheme::Fp8Block).to_quantized(&[0f32; 4]), &[Shape], &["fp8-block"]);
     for &scheme in Scheme::ALL {
         for &rule in
             ScaleRule::ALL.iter().filter(|rule| !crate::quantize::rules(scheme).contains(rule))
         {
             refused(
-                Quantize::new(scheme).scale_rule(rule).run(&src),
+                Quantize::new(scheme).scale_rule(rule).to_quantized(&src),
                 OPTION,
                 &[scheme.name(), rule.name()],
             );
         }
     }
     for amax in [f32::NAN, f32::INFINITY, -1.0] {
-        refused(Quantize::new(Scheme::Nvfp4).amax(amax).run(&src), OPTION, &["amax"]);
+        refused(Quantize::new(Scheme::Nvfp4).amax(amax).to_quantized(&src), OPTION, &["amax"]);
     }
     refused(
-        Quantize::new(Scheme::Fp8Tensor).scale_dtype(U8).run(&src),
+        Quantize::new(Scheme::Fp8Tensor).scale_dtype(U8).to_quantized(&src),
         &[Type, ErrorKind::Option],
         &["u8"],
     );
     refused_into(
         (U8, &[2, 32]),
-        |codes| mxfp4.run_into(&src, codes, &mut zeros(U8, &[2, 3])),
+        |codes| mxfp4.run(&src, codes, &mut zeros(U8, &[2, 3])),
         &[Shape],
         &["[2, 3]", "[2, 2]"],
     );
     refused_into(
         (U8, &[2, 2]),
-        |scales| mxfp4.run_into(&src, &mut zeros(F32, &[2, 32]), scales),
+        |scales| mxfp4.run(&src, &mut zeros(F32, &[2, 32]), scales),
         shape_or_type,
         &["f32"],
     );

@@ -272,7 +272,7 @@ fn a_tensor_owns_its_elements() {
     tensor.as_bytes_mut().fill(0);
     assert_eq!((ok(tensor.get([1, 0])), ok(copy.get([1]))), (0.0, -2.0));
     assert_eq!(values(&copy.view_mut().view()), [0.0, -2.0, 1.5, 0.0]);
-    assert_eq!(ok(ok(Tensor::from_slice(&[1.0f64, 2.0], [2, 1])).as_slice::<f64>()), [1.0, 2.0]);
+    assert_eq!(ok(ok(Tensor::new(&[1.0f64, 2.0], [2, 1])).as_slice::<f64>()), [1.0, 2.0]);
 }
 
 #[test]

@@ -103,9 +103,9 @@ pub fn math(function: Function, dtype: DType, len: usize) -> Job {
 pub fn quantize(from: DType, scheme: Scheme, rule: ScaleRule, shape: [usize; 2]) -> Job {
     let source = data(from, &shape);
     let quantize = Quantize::new(scheme).scale_rule(rule).threads(1).isa(isa());
-    let quantized = quantize.run(&source).unwrap();
+    let quantized = quantize.to_quantized(&source).unwrap();
     let (mut codes, mut scales) = (quantized.codes().clone(), quantized.scales().clone());
-    job(source.len(), move || _ = quantize.run_into(&source, &mut codes, &mut scales).unwrap())
+    job(source.len(), move || _ = quantize.run(&source, &mut codes, &mut scales).unwrap())
 }
 
 pub fn dequantize(scheme: Scheme, to: DType, shape: [usize; 2]) -> Job {

@@ -154,8 +154,9 @@ fn quantization(rows: &mut Rows) {
     use Scheme::{Fp8Block, Fp8Channel, Fp8Tensor, Mxfp4, Mxfp8, Nvfp4};
     for scheme in [Fp8Tensor, Fp8Channel, Fp8Block, Mxfp8, Mxfp4, Nvfp4] {
         let element = if matches!(scheme, Mxfp4 | Nvfp4) { E2M1Packed } else { E4M3 };
-        let best = scheme.rules().contains(&ScaleRule::Best).then_some((ScaleRule::Best, 0.15));
-        let fixed = (scheme.default_rule(), if scheme.needs_amax() { 0.4 } else { 0.6 });
+        let best =
+            scheme.scale_rules().contains(&ScaleRule::Best).then_some((ScaleRule::Best, 0.15));
+        let fixed = (scheme.default_scale_rule(), if scheme.needs_amax() { 0.4 } else { 0.6 });
         for (rule, goal) in [fixed].into_iter().chain(best) {
             for from in [F32, Bf16] {
                 rows.add(

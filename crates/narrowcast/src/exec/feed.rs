@@ -20,7 +20,7 @@ impl Supply {
     /// The way to get `len` elements from `position`.
     pub fn of(source: &Source<'_>, position: usize, len: usize) -> Self {
         match source.period() {
-            Some(period) if period * source.dtype().unit() <= PERIOD_BYTES && 4 * period <= len => {
+            Some(period) if period <= PERIOD_BYTES / source.dtype().unit() && 4 * period <= len => {
                 Self::Repeats(period)
             }
             _ if source.row(position).is_some() => Self::Rows,

@@ -89,7 +89,8 @@ mod pool {
 
     /// Runs `work` on this thread and on up to `workers - 1` others.
     pub fn together(workers: usize, work: &(dyn Fn() + Sync)) {
-        let Some(pool) = current() else { return work() };
+        let pool = if cfg!(target_family = "wasm") { None } else { current() };
+        let Some(pool) = pool else { return work() };
         pool.in_place_scope(|scope: &Scope<'_>| {
             (1..workers.min(pool.current_num_threads() + 1)).for_each(|_| scope.spawn(|_| work()));
             work();

@@ -70,6 +70,8 @@ fn run<K: Kernel>(source: DType, spec: &Spec, io: Io<'_>) {
 
 #[cfg_attr(optimized, inline(always))]
 fn steps<S: Simd, K: Kernel>(simd: S, kernel: K, mut io: Io<'_>) {
+    const { assert!(K::WIDTHS.inputs[0] * K::STEP * S::u8s::LEN <= 8 * STEP_BYTES) };
+    const { assert!(K::WIDTHS.output * K::STEP * S::u8s::LEN <= 8 * STEP_BYTES) };
     let bytes = |bits: usize| bits * K::STEP * S::u8s::LEN / 8;
     let Widths { inputs: [a, b], noise, output } = K::WIDTHS;
     // The first input stands in for one that is absent, so that all are cut to one count.

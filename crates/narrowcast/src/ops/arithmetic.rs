@@ -3,7 +3,7 @@
 use super::Options;
 use super::options::option_methods;
 use crate::dtype::DType;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, named};
 use crate::exec;
 use crate::kernel::{Operation, Pipeline, Spec};
 use crate::view::{AsView, AsViewMut, Layout, Plan, Tensor, View, ViewMut, broadcast};
@@ -60,6 +60,22 @@ pub enum Operator {
     Subtract,
     /// `a / b`. Division by zero gives infinity or NaN, which then converts like any other.
     Divide,
+}
+
+named!(Operator, "operator");
+
+impl Operator {
+    /// Every operator.
+    pub const ALL: &[Self] = &[Self::Add, Self::Subtract, Self::Divide];
+
+    /// The name of its short form, which Python uses too.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Add => "add",
+            Self::Subtract => "subtract",
+            Self::Divide => "divide",
+        }
+    }
 }
 
 /// [`add`], [`subtract`] or [`divide`] with options. The exact result is rounded once.

@@ -90,8 +90,13 @@ impl Loss {
     }
 
     /// The ratio of signal to quantization noise in decibels. It is infinite where there is no error.
+    /// It is not finite either where f64 inputs are beyond 1e±150, whose squares f64 lacks.
     pub fn sqnr_db(&self) -> f64 {
-        if self.noise == 0.0 { f64::INFINITY } else { 10.0 * (self.signal / self.noise).log10() }
+        if self.max_abs_error.to_bits() == 0 {
+            f64::INFINITY
+        } else {
+            10.0 * (self.signal / self.noise).log10()
+        }
     }
 
     /// The report for this piece of an array together with the `next`.

@@ -67,7 +67,7 @@ pub(super) fn measure_cast(
             },
         )
     };
-    let mut total = Loss::default();
+    let (_environment, mut total) = (DefaultEnvironment::enter(), Loss::default());
     in_order(workers(options.threads, len), tasks, work, |loss| total = total.merge(loss));
     Ok(total)
 }
@@ -91,7 +91,7 @@ pub(super) fn measure_pair(
             meter.block(count, pair, &[], space)
         })
     };
-    let mut total = Loss::default();
+    let (_environment, mut total) = (DefaultEnvironment::enter(), Loss::default());
     in_order(workers(options.threads, len), tasks(len), work, |loss| total = total.merge(loss));
     Ok(total)
 }

@@ -65,9 +65,18 @@ impl View<'_> {
     pub(super) fn read_run(&self, start: usize, values: &mut ViewMut<'_>) -> Result<()> {
         let len = values.len();
         if self.dtype().is_packed() && !(start | len).is_multiple_of(2) {
-            let mut pairs = vec![0f32; (start % 2 + len).next_multiple_of(2)];
-            self.read_run(start - start % 2, &mut ViewMut::from_slice(&mut pairs))?;
-            return crate::cast(&pairs[start % 2..][..len], values);
+            // The run splits a byte, so whole pairs are decoded and the run is cut from them.
+            let mut pairs = [0f32; 512];
+            for done in (0..len).step_by(pairs.len() - 2) {
+                let (skip, count) = (start % 2, (len - done).min(pairs.len() - 2));
+                let pairs = &mut pairs[..(skip + count).next_multiple_of(2)];
+                self.read_run(start + done - skip, &mut ViewMut::from_slice(pairs))?;
+                crate::cast(
+                    &pairs[skip..][..count],
+                    &mut values.view_mut().slice(0, done..done + count, 1)?,
+                )?;
+            }
+            return Ok(());
         }
         let spec = Spec::nearest(Isa::detect(), values.dtype());
         let source = Source::row_major(self).skip(start);
@@ -76,7 +85,7 @@ impl View<'_> {
             &[source],
             None,
             Target::row_major(values).sink(),
-            0,
+            1,
         );
         Ok(())
     }
@@ -223,7 +232,7 @@ impl ViewMut<'_> {
         let mut sink = target.sink();
         sink.split_off_front(first);
         let pipeline = Pipeline::cast(values.dtype(), spec);
-        exec::map(&pipeline, &[source], Some(&indices), sink.split_off_front(end - first), 0);
+        exec::map(&pipeline, &[source], Some(&indices), sink.split_off_front(end - first), 1);
         Ok(())
     }
 
@@ -238,7 +247,7 @@ impl ViewMut<'_> {
         );
         let options = Options::default();
         let plan = options.plan_unary(source.layout(), self.layout())?;
-        exec::run(&Pipeline::copy(options.isa, dtype), plan, &[&source], self, 0);
+        exec::run(&Pipeline::copy(options.isa, dtype), plan, &[&source], self, 1);
         Ok(self)
     }
 }

@@ -11,7 +11,7 @@ use crate::error::{Result, ensure, error};
 /// ```
 /// use narrowcast::{Cast, DType, Tensor};
 ///
-/// let weights = Tensor::from_slice(&[0.5f32, 1.0, 1.5, 2.25], [2, 2])?;
+/// let weights = Tensor::new(&[0.5f32, 1.0, 1.5, 2.25], [2, 2])?;
 /// let packed = Cast::new().to_tensor(&weights, DType::E2M1Packed)?;
 /// assert_eq!(packed.as_bytes(), [0x21, 0x43]);
 /// assert_eq!(packed.get([1, 1])?, 2.0);
@@ -33,7 +33,7 @@ impl Tensor {
     }
 
     /// A copy of `data`.
-    pub fn from_slice<T: Element>(data: &[T], shape: impl AsRef<[usize]>) -> Result<Self> {
+    pub fn new<T: Element>(data: &[T], shape: impl AsRef<[usize]>) -> Result<Self> {
         Self::from_bytes(bytemuck::cast_slice(data), T::DTYPE, shape)
     }
 
@@ -126,6 +126,17 @@ impl Tensor {
     /// As [`View::get`]. In a loop, take a view first.
     pub fn get(&self, index: impl AsRef<[usize]>) -> Result<f32> {
         self.view().get(index)
+    }
+
+    /// As [`View::get_f64`].
+    pub fn get_f64(&self, index: impl AsRef<[usize]>) -> Result<f64> {
+        self.view().get_f64(index)
+    }
+
+    /// As [`ViewMut::set_f64`], to nearest-even.
+    pub fn set_f64(&mut self, index: impl AsRef<[usize]>, value: f64) -> Result<&mut Self> {
+        self.view_mut().set_f64(index, value)?;
+        Ok(self)
     }
 
     /// As [`ViewMut::set`], to nearest-even. In a loop, take a view first.

@@ -162,7 +162,7 @@ impl Job {
     #[track_caller]
     pub fn check(self, src: &Buffer, rng: Option<&mut Rng>) -> Blocks {
         let (mut codes, mut scales) = storage(self.scheme, &src.shape, rng);
-        let global = ok(self.builder(Isa::detect()).run_into(
+        let global = ok(self.builder(Isa::detect()).run(
             &src.view(),
             &mut codes.view_mut(),
             &mut scales.view_mut(),
@@ -180,11 +180,8 @@ impl Job {
             )
         };
         scales.expect(&expected.scales, describe_scale, |isa, mut scales| {
-            let global = self.builder(isa).run_into(
-                &src.view(),
-                &mut codes.clone().view_mut(),
-                &mut scales,
-            )?;
+            let global =
+                self.builder(isa).run(&src.view(), &mut codes.clone().view_mut(), &mut scales)?;
             assert_eq!(
                 global.map(f32::to_bits),
                 expected.global.map(f32::to_bits),
@@ -200,9 +197,7 @@ impl Job {
             format!("{self:?}, global {global:?}, inputs and scale {at:x?} of {src}")
         };
         codes.expect(&expected.stored_codes(), describe_code, |isa, mut codes| {
-            self.builder(isa)
-                .run_into(&src.view(), &mut codes, &mut scales.clone().view_mut())
-                .map(drop)
+            self.builder(isa).run(&src.view(), &mut codes, &mut scales.clone().view_mut()).map(drop)
         });
         expected
     }

@@ -57,6 +57,7 @@ pub(super) fn run(
     scales: &mut ViewMut<'_>,
 ) -> Result<Option<f32>> {
     let Quantize { ref options, scheme, rule, scale_dtype, .. } = *quantize;
+    let scale_dtype = scale_dtype.unwrap_or(DType::F32);
     let indices = options.indices(view.shape())?.map(|indices| indices.walk(view.shape()));
     let _environment = DefaultEnvironment::enter();
     let whole = if scheme.needs_amax() {

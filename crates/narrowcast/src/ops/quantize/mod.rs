@@ -44,7 +44,7 @@ pub fn amax(source: &(impl AsView + ?Sized)) -> Result<f32> {
 /// # Ok::<(), narrowcast::Error>(())
 /// ```
 pub fn quantize(source: &(impl AsView + ?Sized), scheme: Scheme) -> Result<Quantized> {
-    Quantize::new(scheme).run(source)
+    Quantize::new(scheme).to_quantized(source)
 }
 
 /// [`quantize`] with options. Groups run along the last axis.
@@ -54,7 +54,7 @@ pub fn quantize(source: &(impl AsView + ?Sized), scheme: Scheme) -> Result<Quant
 ///
 /// let (mut codes, mut scales) = ([0u8; 1], [0u8; 1]);
 /// let quantize = Quantize::new(Scheme::Mxfp4).scale_rule(ScaleRule::Ceil);
-/// quantize.run_into(&[5.0f32, 1.0], &mut codes, &mut scales)?;
+/// quantize.run(&[5.0f32, 1.0], &mut codes, &mut scales)?;
 /// assert_eq!((codes, scales), ([0x14], [128]));
 /// # Ok::<(), narrowcast::Error>(())
 /// ```
@@ -64,19 +64,19 @@ pub struct Quantize {
     scheme: Scheme,
     rule: ScaleRule,
     amax: Option<f32>,
-    scale_dtype: DType,
+    scale_dtype: Option<DType>,
 }
 
 impl Quantize {
     /// `scheme` with the default options.
     pub fn new(scheme: Scheme) -> Self {
-        let rule = scheme.default_rule();
-        Self { options: Options::default(), scheme, rule, amax: None, scale_dtype: DType::F32 }
+        let rule = scheme.default_scale_rule();
+        Self { options: Options::default(), scheme, rule, amax: None, scale_dtype: None }
     }
 
     option_methods!(rounding, execution);
 
-    /// Sets how scales are chosen. It must be one of [`Scheme::rules`].
+    /// Sets how scales are chosen. It must be one of [`Scheme::scale_rules`].
     #[must_use]
     pub fn scale_rule(self, rule: ScaleRule) -> Self {
         Self { rule, ..self }
@@ -89,10 +89,11 @@ impl Quantize {
         Self { amax: Some(amax), ..self }
     }
 
-    /// Rounds the f32 scales of the FP8 schemes to this type, for a loader that would.
+    /// Rounds the f32 scales of the FP8 schemes to this type, for a loader that would. It is an
+    /// error for the other schemes.
     #[must_use]
     pub fn scale_dtype(self, scale_dtype: DType) -> Self {
-        Self { scale_dtype, ..self }
+        Self { scale_dtype: Some(scale_dtype), ..self }
     }
 
     /// [`amax`] on this builder's threads and instruction set.
@@ -103,20 +104,20 @@ impl Quantize {
     }
 
     /// Quantizes `source`, which is f32, bf16 or f16, into new tensors.
-    pub fn run(&self, source: &(impl AsView + ?Sized)) -> Result<Quantized> {
+    pub fn to_quantized(&self, source: &(impl AsView + ?Sized)) -> Result<Quantized> {
         let (source, scheme) = (source.as_view(), self.scheme);
         self.check(&source)?;
         let (codes, scales) =
             (scheme.codes_layout(source.shape())?, scheme.scales_layout(source.shape())?);
         let mut codes = Tensor::zeros(codes.dtype(), codes.shape())?;
         let mut scales = Tensor::zeros(scales.dtype(), scales.shape())?;
-        let global_scale = self.run_into(&source, &mut codes, &mut scales)?;
+        let global_scale = self.run(&source, &mut codes, &mut scales)?;
         Ok(Quantized { scheme, shape: source.shape().to_vec(), codes, scales, global_scale })
     }
 
     /// Quantizes into buffers with the types and shapes of [`Scheme::codes_layout`] and
     /// [`Scheme::scales_layout`]. Returns the global scale, if the scheme has one.
-    pub fn run_into(
+    pub fn run(
         &self,
         source: &(impl AsView + ?Sized),
         codes: &mut (impl AsViewMut + ?Sized),
@@ -155,7 +156,15 @@ impl Quantize {
     fn check(&self, source: &View<'_>) -> Result<()> {
         self.scheme.check_rule(self.rule)?;
         check_source(source.dtype(), "the input of quantize")?;
-        check_source(self.scale_dtype, "the scale type")?;
+        if let Some(dtype) = self.scale_dtype {
+            let scheme = self.scheme;
+            ensure!(
+                scheme.group().is_none(),
+                Option,
+                "{scheme} has its own scale type, so it takes no scale_dtype"
+            );
+            check_source(dtype, "the scale type")?;
+        }
         let amax = self.amax.unwrap_or(0.0);
         ensure!(amax.is_finite() && amax >= 0.0, Option, "amax is a finite magnitude, not {amax}");
         Ok(())
@@ -198,7 +207,12 @@ impl Quantized {
         self.global_scale
     }
 
-    /// The values, rounded once to `dtype`.
+    /// The codes, the scales and the global scale, without copying.
+    pub fn into_parts(self) -> (Tensor, Tensor, Option<f32>) {
+        (self.codes, self.scales, self.global_scale)
+    }
+
+    /// The values, rounded once to `dtype`. [`Dequantize`] has options, and takes parts.
     pub fn dequantize(&self, dtype: DType) -> Result<Tensor> {
         let mut values = Tensor::zeros(dtype, &self.shape)?;
         let dequantize =

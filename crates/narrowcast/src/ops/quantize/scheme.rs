@@ -122,7 +122,7 @@ impl Scheme {
     }
 
     /// The rules that this scheme has, the default first.
-    pub const fn rules(self) -> &'static [ScaleRule] {
+    pub const fn scale_rules(self) -> &'static [ScaleRule] {
         use ScaleRule::*;
         match self.scale_dtype() {
             DType::E8M0 => &[Even, Floor, Rceil, Ceil, Best],
@@ -132,8 +132,8 @@ impl Scheme {
     }
 
     /// The rule that applies unless another is asked for.
-    pub const fn default_rule(self) -> ScaleRule {
-        self.rules()[0]
+    pub const fn default_scale_rule(self) -> ScaleRule {
+        self.scale_rules()[0]
     }
 
     /// Whether there is a global scale beside those of the groups.
@@ -148,7 +148,7 @@ impl Scheme {
     }
 
     pub(super) fn check_rule(self, rule: ScaleRule) -> Result<()> {
-        let rules = self.rules();
+        let rules = self.scale_rules();
         ensure!(
             rules.contains(&rule),
             Option,
