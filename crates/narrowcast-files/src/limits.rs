@@ -1,5 +1,5 @@
 //! The largest inputs that are read. A larger one is refused with
-//! [`ErrorKind::Limit`](crate::ErrorKind::Limit).
+//! [`ErrorKind::Limit`].
 
 use crate::{Error, ErrorKind, Result};
 
