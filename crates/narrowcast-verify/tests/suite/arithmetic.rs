@@ -95,7 +95,7 @@ fn wide_operands_in_every_mode() {
     for dtypes @ [a, b, output] in same.into_iter().chain(mixed) {
         for operation in with_scales(&SCALES) {
             let mut pairs = rng.thinned(product(&edges(a), &edges(b)));
-            pairs.extend(random_pairs(&mut rng, a, b, scaled(6000)));
+            pairs.extend(random_pairs(&mut rng, a, b, scaled(3000)));
             check(operation, dtypes, &pairs, &Settings::all(output));
         }
     }

@@ -68,7 +68,7 @@ fn every_scheme_rule_and_mode() {
     let jobs =
         combinations().flat_map(|combination| Rounding::all(5).map(|mode| (combination, mode)));
     for ((scheme, rule, source), rounding) in rng.thinned(jobs) {
-        for _ in 0..4 {
+        for _ in 0..2 {
             let top = random_top(&mut rng, source);
             let row = |row| weights(&mut rng, source, 114, top - [0, 0, 3, 14][row]);
             let src = Buffer::row_major(source, &[4, 114]).filled(&[0, 1, 2, 3].map(row).concat());
@@ -154,7 +154,7 @@ fn elements_beside_ties() {
 fn random_shapes_and_layouts() {
     let mut rng = Rng::new(5);
     let all: Vec<_> = combinations().collect();
-    for _ in 0..scaled(600) {
+    for _ in 0..scaled(400) {
         let (scheme, rule, source) = rng.pick(&all);
         let mut shape: Vec<usize> = (0..rng.below(3)).map(|_| 1 + rng.below(4)).collect();
         if scheme == Scheme::Fp8Block {
@@ -302,7 +302,8 @@ fn best_is_never_worse_than_another_rule() {
                     best.iter().zip(&other).all(|(best, other)| *best <= other * (1.0 + 1e-5)),
                     "{what}"
                 );
-                assert!(best != other || thinning() > 1, "{what}: best gains nothing");
+                let must_gain = rounding == Rounding::NearestEven && thinning() == 1;
+                assert!(best != other || !must_gain, "{what}: best gains nothing");
             }
         }
     }

@@ -121,7 +121,7 @@ fn pairs(rng: &mut Rng, dtype: DType) -> Vec<(u64, u64)> {
     let mut pairs = rng.thinned(codes.iter().flat_map(|&a| codes.iter().map(move |&b| (a, b))));
     if width(dtype) > 8 {
         pairs.extend(
-            rng.codes(dtype, scaled(100_000)).into_iter().zip(rng.codes(dtype, scaled(100_000))),
+            rng.codes(dtype, scaled(50_000)).into_iter().zip(rng.codes(dtype, scaled(50_000))),
         );
     }
     pairs

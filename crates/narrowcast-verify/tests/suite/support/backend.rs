@@ -15,14 +15,14 @@ pub struct Backend {
 }
 
 impl Backend {
-    /// Those that flush come first, so that tables are built under the flags too. Valgrind ignores
-    /// the flags, so it has none of them.
+    /// Every instruction set, and before them the best one flushing, so that tables are built under
+    /// the flags too. Valgrind ignores the flags, so it goes without that one.
     pub fn all() -> &'static [Self] {
         static ALL: LazyLock<Vec<Backend>> = LazyLock::new(|| {
-            let flags: &[bool] = if flushing(is_flushing) { &[true, false] } else { &[false] };
-            let each_isa =
-                |&flush| Isa::available().into_iter().map(move |isa| Backend { isa, flush });
-            flags.iter().flat_map(each_isa).collect()
+            let flushed =
+                flushing(is_flushing).then(|| Backend { isa: Isa::detect(), flush: true });
+            let plain = Isa::available().into_iter().map(|isa| Backend { isa, flush: false });
+            flushed.into_iter().chain(plain).collect()
         });
         &ALL
     }

@@ -187,28 +187,6 @@ impl Buffer {
         if self.swapped { view.swap_bytes() } else { view }
     }
 
-    /// Under Bochs an f16 may be the odd code above the right one, if AVX2 and AVX-512 agree on it.
-    /// `first` keeps what AVX2, which is proven on hardware, wrote.
-    fn has_only_faulty_ties(
-        &self,
-        backend: &Backend,
-        expected: &[u64],
-        before: &[u8],
-        first: &mut Option<Vec<u8>>,
-    ) -> bool {
-        if self.dtype != DType::F16 || !backend.misrounds_f16_ties() {
-            return false;
-        }
-        if backend.isa.name() == "avx2" {
-            first.get_or_insert_with(|| self.bytes.clone());
-        }
-        let got = self.codes();
-        let unwritten = Self { bytes: before.to_vec(), ..self.clone() };
-        got.iter().zip(expected).all(|(&got, &code)| got == code || got == code | 1)
-            && unwritten.image(&got) == self.bytes
-            && first.as_ref() == Some(&self.bytes)
-    }
-
     /// Asserts that on every back end `call` writes exactly `expected`, and nothing around it.
     /// `describe` says what went into the element with a given index.
     #[track_caller]
@@ -219,14 +197,27 @@ impl Buffer {
         call: impl Fn(Isa, ViewMut) -> narrowcast::Result<()>,
     ) {
         let (before, wanted) = (self.bytes.clone(), self.image(expected));
-        let mut faulty = None;
+        let mut misrounded = None;
         for backend in Backend::all() {
             if let Err(error) = backend.run(|isa| call(isa, self.view_mut())) {
                 panic!("{backend}: {} into {self}: {error}", describe(None));
             }
-            if self.bytes != wanted
-                && !self.has_only_faulty_ties(backend, expected, &before, &mut faulty)
-            {
+            // Under Bochs an f16 may be the odd code above the right one. But AVX-512 must then
+            // give what AVX2 gives with the same fault, and AVX2 is proven on hardware.
+            if self.dtype == DType::F16 && backend.misrounds_f16_ties() {
+                let got = self.codes();
+                let agreed = *misrounded.get_or_insert_with(|| got.clone()) == got;
+                assert!(
+                    agreed,
+                    "{backend}: {} into {self}: AVX2 and AVX-512 differ",
+                    describe(None)
+                );
+                let mend = |(got, &code): (u64, &u64)| if got == code | 1 { code } else { got };
+                let mended =
+                    self.image(&got.into_iter().zip(expected).map(mend).collect::<Vec<_>>());
+                self.bytes.copy_from_slice(&mended);
+            }
+            if self.bytes != wanted {
                 let got = self.codes();
                 let Some(i) = (0..got.len()).find(|&i| got[i] != expected[i]) else {
                     panic!("{backend}: {} into {self} wrote outside the elements", describe(None));
