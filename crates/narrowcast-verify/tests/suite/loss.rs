@@ -1,11 +1,13 @@
 //! The loss report: its figures, and that nothing but the data decides them.
 
 use narrowcast::DType::{self, *};
-use narrowcast::{Cast, Loss, Overflow};
+use narrowcast::{Cast, Isa, Loss, Overflow};
 use narrowcast_verify::oracle::{Place, Value, decode};
 
 use crate::layouts::{random_shape, random_type};
-use crate::support::{Backend, Buffer, Rng, Settings, check_cast, ok, scaled, thinning, types};
+use crate::support::{
+    Backend, Buffer, Rng, Settings, check_cast, has_faulty_ties, ok, scaled, thinning, types,
+};
 
 #[derive(Debug, Default)]
 struct Figures {
@@ -71,7 +73,7 @@ impl Figures {
 
 /// The report of a cast, which must be the same on every back end, with and without an output.
 fn measure(src: &Buffer, dst: &mut Buffer, settings: Settings) -> Loss {
-    let first = ok(settings.cast(Backend::all()[0].isa).loss(&src.view(), dst.dtype));
+    let first = ok(settings.cast(Isa::available()[0]).loss(&src.view(), dst.dtype));
     let expected = check_cast(src, dst, &[settings]).remove(0);
     dst.expect(
         &expected,
@@ -81,7 +83,7 @@ fn measure(src: &Buffer, dst: &mut Buffer, settings: Settings) -> Loss {
             for loss in [cast.measure(&src.view(), &mut dst)?, cast.loss(&src.view(), dst.dtype())?]
             {
                 assert!(
-                    loss.to_bytes() == first.to_bytes(),
+                    loss.to_bytes() == first.to_bytes() || has_faulty_ties(dst.dtype()),
                     "{isa}, {src} to {}: {loss:?} and {first:?}",
                     dst.dtype()
                 );

@@ -1,4 +1,4 @@
-//! Bulk functions give the scalar's bits. narrowcast-core checks those against MPFR.
+//! Bulk functions give the scalar's bits. tests/python/test_mpfr.py checks them against MPFR.
 
 use narrowcast::{DType, Function, Math};
 use narrowcast_verify::oracle::{float, width};

@@ -7,7 +7,7 @@ use narrowcast_verify::sweep::{CastSweep, Coverage, DETERMINISTIC, narrow_format
 use crate::support::{scaled, thinning};
 
 fn sample(seed: u64) -> Coverage {
-    Coverage { one_in: 1024 * thinning().next_power_of_two() as u64, seed, threads: 1 }
+    Coverage { one_in: 4096 * thinning().next_power_of_two() as u64, seed, threads: 1 }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::LazyLock;
 
-use narrowcast::Isa;
+use narrowcast::{DType, Isa};
 
 use super::flush::{flushing, is_flushing};
 
@@ -27,14 +27,14 @@ impl Backend {
         &ALL
     }
 
-    /// Whether this uses the f32-to-f16 instruction of Bochs 2.7, which rounds ties away from zero.
-    pub fn misrounds_f16_ties(self) -> bool {
-        self.isa.name() != "scalar" && f16_instruction_is_faulty()
-    }
-
     pub fn run<T>(self, call: impl FnOnce(Isa) -> T) -> T {
         if self.flush { flushing(|| call(self.isa)) } else { call(self.isa) }
     }
+}
+
+/// Whether this is f16 on Bochs 2.7, whose f32-to-f16 instruction rounds ties away from zero.
+pub fn has_faulty_ties(dtype: DType) -> bool {
+    dtype == DType::F16 && f16_instruction_is_faulty()
 }
 
 /// Asks the processor itself, so that a fault in narrowcast cannot excuse itself.

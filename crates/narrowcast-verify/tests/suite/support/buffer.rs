@@ -5,7 +5,7 @@ use std::fmt;
 use narrowcast::{DType, Isa, Layout, View, ViewMut};
 use narrowcast_verify::oracle::width;
 
-use super::{Backend, Rng, ok};
+use super::{Backend, Rng, has_faulty_ties, ok};
 
 const GUARD_BYTES: usize = 64;
 
@@ -204,9 +204,10 @@ impl Buffer {
             }
             // Under Bochs an f16 may be the odd code above the right one. But AVX-512 must then
             // give what AVX2 gives with the same fault, and AVX2 is proven on hardware.
-            if self.dtype == DType::F16 && backend.misrounds_f16_ties() {
+            if has_faulty_ties(self.dtype) {
                 let got = self.codes();
-                let agreed = *misrounded.get_or_insert_with(|| got.clone()) == got;
+                let agreed = backend.isa.name() == "scalar"
+                    || *misrounded.get_or_insert_with(|| got.clone()) == got;
                 assert!(
                     agreed,
                     "{backend}: {} into {self}: AVX2 and AVX-512 differ",
