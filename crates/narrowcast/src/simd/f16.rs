@@ -89,7 +89,9 @@ fearless_simd::kernel!(
 fearless_simd::kernel!(
     #[inline(always)]
     fn widen_neon(_token: Neon, codes: &[u8]) -> float32x4_t {
-        vcvt_f32_f16(vreinterpret_f16_u16(register(codes)))
+        // SAFETY: any bits are f16 values. In Rust 1.94 `vreinterpret` would need the fp16 feature.
+        #[allow(unsafe_code)]
+        vcvt_f32_f16(unsafe { std::mem::transmute::<uint16x4_t, float16x4_t>(register(codes)) })
     }
 );
 
@@ -112,6 +114,11 @@ fearless_simd::kernel!(
 fearless_simd::kernel!(
     #[inline(always)]
     fn narrow_neon(_token: Neon, low: &[f32], high: &[f32]) -> uint16x8_t {
-        vreinterpretq_u16_f16(vcvt_high_f16_f32(vcvt_f16_f32(register(low)), register(high)))
+        let codes = vcvt_high_f16_f32(vcvt_f16_f32(register(low)), register(high));
+        // SAFETY: any bits are u16 values.
+        #[allow(unsafe_code)]
+        unsafe {
+            std::mem::transmute::<float16x8_t, uint16x8_t>(codes)
+        }
     }
 );
