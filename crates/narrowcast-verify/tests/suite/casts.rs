@@ -3,7 +3,9 @@
 use narrowcast::{Cast, DType, Rounding, View, ViewMut};
 use narrowcast_verify::oracle::{float, width};
 
-use crate::support::{Buffer, Rng, Settings, check_cast, edges, every_code, ok, scaled, types};
+use crate::support::{
+    Buffer, Rng, Settings, check_cast, edges, every_code, is_misrounded, ok, scaled, types,
+};
 
 /// Each tie sits among its neighbours, and then special values sit among ordinary ones.
 pub fn inputs(rng: &mut Rng, source: DType, target: DType) -> Vec<u64> {
@@ -73,7 +75,7 @@ fn new_outputs_hold_what_the_callers_buffer_would() {
 fn an_input_may_be_its_own_output() {
     let mut rng = Rng::new(3);
     let pairs = types().flat_map(|a| types().map(move |b| (a, b)));
-    for (source, target) in pairs.filter(|&(a, b)| width(a) == width(b)) {
+    for (source, target) in pairs.filter(|&(a, b)| width(a) == width(b) && !is_misrounded(b)) {
         let shape = [3, 2 * rng.below(scaled(1500)) + 2];
         let mut memory = Buffer::row_major(source, &shape).sampled(&mut rng);
         let settings = Settings::random(&mut rng, target);

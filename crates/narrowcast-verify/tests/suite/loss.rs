@@ -6,7 +6,7 @@ use narrowcast_verify::oracle::{Place, Value, decode};
 
 use crate::layouts::{random_shape, random_type};
 use crate::support::{
-    Backend, Buffer, Rng, Settings, check_cast, has_faulty_ties, ok, scaled, thinning, types,
+    Backend, Buffer, Rng, Settings, check_cast, is_misrounded, ok, scaled, thinning, types,
 };
 
 #[derive(Debug, Default)]
@@ -83,7 +83,7 @@ fn measure(src: &Buffer, dst: &mut Buffer, settings: Settings) -> Loss {
             for loss in [cast.measure(&src.view(), &mut dst)?, cast.loss(&src.view(), dst.dtype())?]
             {
                 assert!(
-                    loss.to_bytes() == first.to_bytes() || has_faulty_ties(dst.dtype()),
+                    loss.to_bytes() == first.to_bytes() || is_misrounded(dst.dtype()),
                     "{isa}, {src} to {}: {loss:?} and {first:?}",
                     dst.dtype()
                 );

@@ -32,8 +32,9 @@ impl Backend {
     }
 }
 
-/// Whether this is f16 on Bochs 2.7, whose f32-to-f16 instruction rounds ties away from zero.
-pub fn has_faulty_ties(dtype: DType) -> bool {
+/// Whether this is f16 on Bochs 2.7, whose f32-to-f16 instruction rounds ties away from zero,
+/// and in the directed modes some exact subnormals too.
+pub fn is_misrounded(dtype: DType) -> bool {
     dtype == DType::F16 && f16_instruction_is_faulty()
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use narrowcast::{DType, Isa, Layout, View, ViewMut};
 use narrowcast_verify::oracle::width;
 
-use super::{Backend, Rng, has_faulty_ties, ok};
+use super::{Backend, Rng, is_misrounded, ok};
 
 const GUARD_BYTES: usize = 64;
 
@@ -202,9 +202,9 @@ impl Buffer {
             if let Err(error) = backend.run(|isa| call(isa, self.view_mut())) {
                 panic!("{backend}: {} into {self}: {error}", describe(None));
             }
-            // Under Bochs an f16 may be the odd code above the right one. But AVX-512 must then
+            // Under Bochs an f16 may be one code beyond the right one. But AVX-512 must then
             // give what AVX2 gives with the same fault, and AVX2 is proven on hardware.
-            if has_faulty_ties(self.dtype) {
+            if is_misrounded(self.dtype) {
                 let got = self.codes();
                 let agreed = backend.isa.name() == "scalar"
                     || *misrounded.get_or_insert_with(|| got.clone()) == got;
@@ -213,7 +213,7 @@ impl Buffer {
                     "{backend}: {} into {self}: AVX2 and AVX-512 differ",
                     describe(None)
                 );
-                let mend = |(got, &code): (u64, &u64)| if got == code | 1 { code } else { got };
+                let mend = |(got, &code): (u64, &u64)| if got == code + 1 { code } else { got };
                 let mended =
                     self.image(&got.into_iter().zip(expected).map(mend).collect::<Vec<_>>());
                 self.bytes.copy_from_slice(&mended);

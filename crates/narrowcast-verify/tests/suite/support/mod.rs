@@ -7,7 +7,7 @@ mod check;
 mod flush;
 mod samples;
 
-pub use backend::{Backend, has_faulty_ties, ok};
+pub use backend::{Backend, is_misrounded, ok};
 pub use blocks::{Blocks, Job, scale_map, scheme_types, storage};
 pub use buffer::{Buffer, indices};
 pub use check::{Settings, check_arithmetic, check_cast, check_math, operate};
