@@ -225,7 +225,13 @@ macro_rules! traits {
             inherent!(Self: mul_add(a, b) copysign(sign) sqrt() exp() exp2() ln() log2() tanh());
             through_libm!(sin() = sin, cos() = cos, tan() = tan, sinh() = sinh, cosh() = cosh);
             through_libm!(asin() = asin, acos() = acos, atan() = atan, atan2(other) = atan2);
-            through_libm!(asinh() = asinh, acosh() = acosh, atanh() = atanh);
+            through_libm!(asinh() = asinh, atanh() = atanh);
+
+            fn acosh(self) -> Self {
+                // libm gives a number for some negative inputs.
+                if self < Self::ONE { Self::NAN } else { Self::nearest(libm::acosh(self.to_f64())) }
+            }
+
             through_libm!(exp_m1() = expm1, ln_1p() = log1p, log10() = log10, cbrt() = cbrt);
             through_libm!(powf(power) = pow, hypot(other) = hypot, abs_sub(other) = fdim);
 

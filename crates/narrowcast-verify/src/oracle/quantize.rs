@@ -65,7 +65,8 @@ impl Recipe {
             return 0;
         }
         if !value.is_finite() {
-            return nearest(&Value::NAN, self.element);
+            let nan = if value.negative { Value::NAN.negated() } else { Value::NAN };
+            return nearest(&nan, self.element);
         }
         let place = Place::new(&value.times(&self.global).over(&self.scale), self.element);
         let mut code = place.round(rounding, Overflow::Saturate, index).code;

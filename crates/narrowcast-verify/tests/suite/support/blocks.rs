@@ -89,9 +89,7 @@ impl Job {
         let best = self.rule == ScaleRule::Best;
         let spread = |centre: i32, below, above, least, most| {
             let steps = if best { below..=above } else { 0..=0 };
-            steps
-                .map(|step: i32| (centre.clamp(least, most) + step).clamp(least, most) as u64)
-                .collect()
+            steps.map(|step: i32| (centre + step).clamp(least, most) as u64).collect()
         };
         match scale_type {
             F32 => {
@@ -99,7 +97,7 @@ impl Job {
                 vec![fp8_scale(amax, self.scale_dtype.unwrap_or(F32))]
             }
             _ if !finite => vec![nearest(&Value::NAN, scale_type)],
-            E4M3 => spread(nvfp4_scale(&amax, global) as i32, -2, 5, 1, 0x7e),
+            E4M3 => spread(nvfp4_scale(&amax, global).max(1) as i32, -2, 5, 1, 0x7e),
             _ if amax.is_zero() => vec![0],
             _ => {
                 let rule = if best { ScaleRule::Floor } else { self.rule };
