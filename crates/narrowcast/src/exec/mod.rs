@@ -10,11 +10,12 @@ use smallvec::SmallVec;
 
 use self::feed::{Feed, Supply};
 pub(crate) use self::scratch::with_buffers;
+use self::threads::THREADED;
 pub use self::threads::available_threads;
 pub(crate) use self::threads::{in_order, workers};
 use crate::kernel::{Io, Pipeline, Spec, noise};
-use crate::simd::{DefaultEnvironment, PREFETCH};
-use crate::view::{Plan, Sink, Source, Target, View, ViewMut, Walk};
+use crate::simd::{DefaultEnvironment, Output, PREFETCH};
+use crate::view::{Plan, Sink, Source, Target, View, ViewMut, Walk, as_one_block};
 
 /// A job that moves more bytes than this is taken to leave the cache.
 const CACHE_BYTES: usize = 16 << 20;
@@ -62,6 +63,24 @@ pub(crate) fn run(
             Job { pipeline, sources: &sources, indices: indices.as_ref(), tiled: strips.is_some() };
         job.run(target.sink(), threads);
     }
+}
+
+/// Runs a small job of one stage on contiguous views, which needs no plan. Returns whether it was one.
+#[inline]
+pub(crate) fn run_at_once(
+    pipeline: &Pipeline,
+    inputs: &[&View<'_>],
+    output: &mut ViewMut<'_>,
+) -> bool {
+    let count = output.len();
+    if !pipeline.is_one_stage() || pipeline.spec.is_stochastic() || count >= THREADED {
+        return false;
+    }
+    let Some((inputs, output)) = as_one_block(inputs, output) else { return false };
+    let _environment = DefaultEnvironment::enter();
+    let output = Output::cached(output);
+    pipeline.run(Io { count, inputs, noise: &[], output, prefetch: PREFETCH }, &mut []);
+    true
 }
 
 /// Fills `sink` from `sources`, in their order. Stochastic rounding needs `indices`.

@@ -15,6 +15,9 @@ pub fn available_threads() -> usize {
 /// Below this many elements for each thread, waking one costs more than it saves.
 const ELEMENTS_PER_THREAD: usize = 1 << 18;
 
+/// Jobs of fewer elements stay on the caller's thread.
+pub(super) const THREADED: usize = 2 * ELEMENTS_PER_THREAD;
+
 /// How many threads to give `len` elements, where the caller asked for `threads`, or 0 for all.
 pub(crate) fn workers(threads: usize, len: usize) -> usize {
     match len / ELEMENTS_PER_THREAD {

@@ -2,7 +2,7 @@
 
 use narrowcast_core::raw::Encoder;
 use narrowcast_core::{Format, Overflow, Rounding};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::nibbles::{Packing, Same, Unpacking};
 use super::stage::{Io, Stage};
@@ -75,16 +75,16 @@ pub(crate) struct Pipeline {
 
 impl Pipeline {
     fn new(spec: Spec, build: impl FnOnce(&mut Chain)) -> Self {
-        let mut stages = Chain::new();
-        build(&mut stages);
+        let mut pipeline = Self { spec, operands: Default::default(), stages: Chain::new() };
+        build(&mut pipeline.stages);
         if spec.target.is_packed() {
-            stages.push(Stage::new::<Packing<Same>>(DType::E2M1));
+            pipeline.stages.push(Stage::new::<Packing<Same>>(DType::E2M1));
         }
-        Self { spec, operands: Default::default(), stages }
+        pipeline
     }
 
     fn single(spec: Spec, stage: Stage) -> Self {
-        Self { spec, operands: Default::default(), stages: smallvec![stage] }
+        Self { spec, operands: Default::default(), stages: Chain::from_slice(&[stage]) }
     }
 
     pub fn cast(source: DType, spec: Spec) -> Self {
@@ -161,10 +161,15 @@ impl Pipeline {
 
     #[inline]
     pub fn run(&self, io: Io<'_>, scratch: &mut [u8]) {
-        match (&self.stages[..], self.decodes_operands()) {
-            ([only], false) => (only.run)(only.source, &self.spec, io),
+        match self.stages.first() {
+            Some(only) if self.is_one_stage() => (only.run)(only.source, &self.spec, io),
             _ => self.run_stages(io, scratch),
         }
+    }
+
+    #[inline]
+    pub fn is_one_stage(&self) -> bool {
+        self.stages.len() == 1 && !self.decodes_operands()
     }
 
     #[inline]

@@ -4,9 +4,8 @@ use super::Options;
 use super::options::option_methods;
 use crate::dtype::DType;
 use crate::error::{Result, ensure, named};
-use crate::exec;
 use crate::kernel::{Operation, Pipeline, Spec};
-use crate::view::{AsView, AsViewMut, Layout, Plan, Tensor, View, ViewMut, broadcast};
+use crate::view::{AsView, AsViewMut, Layout, Tensor, View, ViewMut, broadcast};
 
 /// `convert(a * b * scale)`, element by element.
 ///
@@ -111,16 +110,10 @@ impl Arithmetic {
     }
 }
 
-pub(super) fn plan(
-    options: &Options,
-    scale: f32,
-    [a, b]: [&Layout; 2],
-    output: &Layout,
-) -> Result<Plan> {
+pub(super) fn check(scale: f32, [a, b]: [&Layout; 2], output: &Layout) -> Result<()> {
     ensure!(scale.is_finite(), Option, "the scale must be a finite f32, not {scale}");
     [a, b, output].iter().try_for_each(|layout| layout.dtype().check_operand())?;
-    broadcast(a.shape(), b.shape())?;
-    options.plan(&[a, b], output)
+    broadcast(a.shape(), b.shape()).map(drop)
 }
 
 fn run(
@@ -129,16 +122,9 @@ fn run(
     [a, b]: [&View<'_>; 2],
     output: &mut ViewMut<'_>,
 ) -> Result<()> {
-    let plan = plan(options, scale, [a.layout(), b.layout()], output.layout())?;
+    check(scale, [a.layout(), b.layout()], output.layout())?;
     let spec = Spec { operation, scale, ..options.spec(output.dtype()) };
-    exec::run(
-        &Pipeline::arithmetic([a.dtype(), b.dtype()], spec),
-        plan,
-        &[a, b],
-        output,
-        options.threads,
-    );
-    Ok(())
+    options.run(&Pipeline::arithmetic([a.dtype(), b.dtype()], spec), &[a, b], output)
 }
 
 macro_rules! methods {

@@ -41,12 +41,14 @@ pub fn plan_cast(cast: &Cast, source: &Layout, target: &Layout) -> Result<Job> {
 pub fn plan_multiply(multiply: &Multiply, a: &Layout, b: &Layout, target: &Layout) -> Result<Job> {
     let Multiply { options, scale } = multiply;
     target.check_writable()?;
-    Ok(job(arithmetic::plan(options, *scale, [a, b], target)?, options, 2, *scale))
+    arithmetic::check(*scale, [a, b], target)?;
+    Ok(job(options.plan(&[a, b], target)?, options, 2, *scale))
 }
 
 pub fn plan_math(math: &Math, source: &Layout, target: &Layout) -> Result<(Function, Job)> {
     target.check_writable()?;
-    Ok((math.function, job(math.plan(source, target)?, &math.options, 1, 1.0)))
+    math.check(source, target)?;
+    Ok((math.function, job(math.options.plan(&[source], target)?, &math.options, 1, 1.0)))
 }
 
 fn job(mut plan: Plan, options: &Options, inputs: usize, scale: f32) -> Job {

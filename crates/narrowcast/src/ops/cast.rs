@@ -1,12 +1,11 @@
 //! Casts between any two types.
 
 use super::measure::{measure_cast, measure_pair};
-use super::options::option_methods;
+use super::options::{option_methods, same_shape};
 use super::{Loss, Options};
 use crate::dtype::DType;
 use crate::element::Element;
 use crate::error::Result;
-use crate::exec;
 use crate::kernel::Pipeline;
 use crate::view::{AsView, AsViewMut, Tensor, View, ViewMut, zeroed};
 
@@ -59,10 +58,9 @@ impl Cast {
     }
 
     fn run_views(&self, source: &View<'_>, target: &mut ViewMut<'_>) -> Result<()> {
-        let plan = self.options.plan_unary(source.layout(), target.layout())?;
+        same_shape(source.shape(), target.shape())?;
         let pipeline = Pipeline::cast(source.dtype(), self.options.spec(target.dtype()));
-        exec::run(&pipeline, plan, &[source], target, self.options.threads);
-        Ok(())
+        self.options.run(&pipeline, &[source], target)
     }
 
     /// As [`run`](Self::run), and reports what was lost, in the same pass.

@@ -5,13 +5,12 @@ use std::sync::OnceLock;
 use narrowcast_core::{Bf16, F16};
 
 use super::Options;
-use super::options::option_methods;
+use super::options::{option_methods, same_shape};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, named};
-use crate::exec;
 use crate::kernel::{Pipeline, TABLE_LEN, Table};
 use crate::simd::DefaultEnvironment;
-use crate::view::{AsView, AsViewMut, Layout, Plan, Tensor, View, ViewMut};
+use crate::view::{AsView, AsViewMut, Layout, Tensor, View, ViewMut};
 
 macro_rules! functions {
     ($($variant:ident, $name:ident: $doc:literal, $output:literal, $example:literal;)*) => {
@@ -160,7 +159,7 @@ impl Math {
         Ok(tensor)
     }
 
-    pub(super) fn plan(&self, source: &Layout, target: &Layout) -> Result<Plan> {
+    pub(super) fn check(&self, source: &Layout, target: &Layout) -> Result<()> {
         let (function, dtype) = (self.function, source.dtype());
         let output = function.output(dtype)?;
         ensure!(
@@ -169,18 +168,17 @@ impl Math {
             "{function} of {dtype} gives {output}, but the output is {}",
             target.dtype()
         );
-        self.options.plan_unary(source, target)
+        same_shape(source.shape(), target.shape())
     }
 
     fn run_views(&self, source: &View<'_>, target: &mut ViewMut<'_>) -> Result<()> {
-        let plan = self.plan(source.layout(), target.layout())?;
+        self.check(source.layout(), target.layout())?;
         let (isa, dtype) = (self.options.isa, source.dtype());
         let pipeline = match self.function {
             Function::Abs => Pipeline::abs(isa, dtype),
             Function::IsNan => Pipeline::is_nan(isa, dtype),
             function => Pipeline::function(isa, dtype, function.table(dtype, source.len())),
         };
-        exec::run(&pipeline, plan, &[source], target, self.options.threads);
-        Ok(())
+        self.options.run(&pipeline, &[source], target)
     }
 }

@@ -4,9 +4,10 @@ use narrowcast_core::{Overflow, Rounding};
 
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::kernel::Spec;
+use crate::exec;
+use crate::kernel::{Pipeline, Spec};
 use crate::simd::Isa;
-use crate::view::{Indices, Layout, PerAxis, Plan};
+use crate::view::{Indices, Layout, PerAxis, Plan, View, ViewMut};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Options {
@@ -63,6 +64,22 @@ impl Options {
         Plan::new(output, inputs, self.indices(output.shape())?)
     }
 
+    /// Checks the options against `output`, and runs `pipeline`.
+    pub fn run(
+        &self,
+        pipeline: &Pipeline,
+        inputs: &[&View<'_>],
+        output: &mut ViewMut<'_>,
+    ) -> Result<()> {
+        Self::check_overflow(self.overflow, output.dtype())?;
+        if self.tile.is_some() || !exec::run_at_once(pipeline, inputs, output) {
+            let layouts = [inputs[0].layout(), inputs[inputs.len() - 1].layout()];
+            let plan = self.plan(&layouts[..inputs.len()], output.layout())?;
+            exec::run(pipeline, plan, inputs, output, self.threads);
+        }
+        Ok(())
+    }
+
     /// As `plan`, for an operation that does not broadcast.
     pub fn plan_unary(&self, input: &Layout, output: &Layout) -> Result<Plan> {
         same_shape(input.shape(), output.shape())?;
@@ -72,7 +89,7 @@ impl Options {
 
 pub(super) fn same_shape(input: &[usize], output: &[usize]) -> Result<()> {
     ensure!(
-        input == output,
+        input.iter().eq(output),
         Shape,
         "the input has the shape {input:?} but the output has {output:?}; they must be the same"
     );

@@ -129,10 +129,12 @@ impl Layout {
             Layout,
             "the shape {shape:?} needs one stride for each axis, not {strides:?}"
         );
-        let strides =
-            strides.iter().map(|stride| stride.checked_mul(unit as isize)).collect::<Option<_>>();
-        let (strides, offset) =
-            strides.zip(offset.checked_mul(unit)).ok_or_else(|| too_large(shape))?;
+        let mut strides = PerAxis::from_slice(strides);
+        for stride in &mut strides {
+            *stride = stride.checked_mul(unit as isize).ok_or_else(|| too_large(shape))?;
+        }
+        let offset = offset.checked_mul(unit).ok_or_else(|| too_large(shape))?;
+
         Ok(Self { dtype, shape: PerAxis::from_slice(shape), strides, offset })
     }
 

@@ -21,7 +21,7 @@ pub use iter::Iter;
 pub(crate) use layout::PerAxis;
 pub use layout::{Layout, MAX_RANK};
 pub(crate) use plan::{Indices, Plan};
-pub(crate) use stream::{Sink, Source, Target};
+pub(crate) use stream::{Sink, Source, Target, as_one_block};
 pub use tensor::Tensor;
 pub(crate) use tensor::zeroed;
 pub(crate) use transform::broadcast;

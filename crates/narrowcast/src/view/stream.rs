@@ -176,6 +176,31 @@ impl<'a> Source<'a> {
     }
 }
 
+/// The bytes of inputs and an output that all are row-major, of one shape and in separate memory.
+#[inline]
+pub(crate) fn as_one_block<'a>(
+    inputs: &[&'a View<'_>],
+    output: &'a mut ViewMut<'_>,
+) -> Option<([&'a [u8]; 2], &'a mut [u8])> {
+    let (shape, len) = (output.shape(), output.len());
+    let bytes = |view: &View<'_>| {
+        let plain = len > 0
+            && !view.swapped
+            && view.shape().iter().eq(shape)
+            && view.layout.is_contiguous();
+        plain.then(|| (view.base.wrapping_add(view.layout.byte_offset()), view.dtype().bytes(len)))
+    };
+    let (target, target_len) = bytes(&output.view)?;
+    let mut sources: [&[u8]; 2] = [&[]; 2];
+    for (slot, input) in sources.iter_mut().zip(inputs) {
+        let (source, len) = bytes(input).filter(|&(source, _)| source != target)?;
+        // SAFETY: the elements of the view, which are not the output's.
+        *slot = unsafe { std::slice::from_raw_parts(source, len) };
+    }
+    // SAFETY: the elements of the output, which is borrowed exclusively.
+    Some((sources, unsafe { std::slice::from_raw_parts_mut(target.cast_mut(), target_len) }))
+}
+
 /// A view that is written through sinks.
 pub(crate) struct Target<'a> {
     cells: Cells,
