@@ -2,7 +2,7 @@
 
 use narrowcast::{Cast, DType, Isa, View, ViewMut};
 
-use crate::support::{Backend, ok, thinning};
+use crate::support::{Backend, flushing, ok, thinning};
 
 /// The scripts for other processors set `NARROWCAST_VERIFY_ISA`, so that a run which quietly fell
 /// back to another instruction set fails.
@@ -44,4 +44,18 @@ fn more_than_four_billion_elements() {
     let mut run = [0u16; 100];
     ok(View::from_slice(&bytes).read([far], &mut run));
     assert_eq!((run[2], run[99]), (3, 9));
+}
+
+#[test]
+fn a_broadcast_view_with_a_huge_period_can_be_read() {
+    let view = ok(View::with_strides(&[1f64, 2.0], [2, 2, 1 << 60], [0, 1, 0], 0));
+    assert_eq!(view.iter().next(), Some(1.0));
+}
+
+#[test]
+fn a_subnormal_error_is_reported_while_the_caller_flushes() {
+    let tiny = f64::from_bits(1 << 40);
+    let loss = ok(flushing(|| Cast::new().loss(&[tiny], DType::F32)));
+    assert_eq!((loss.max_abs_error(), loss.underflowed()), (tiny, 1));
+    assert_ne!(loss.sqnr_db(), f64::INFINITY, "infinity means that nothing was lost");
 }

@@ -304,6 +304,7 @@ fn quantization() {
     for amax in [f32::NAN, f32::INFINITY, -1.0] {
         refused(Quantize::new(Scheme::Nvfp4).amax(amax).to_quantized(&src), OPTION, &["amax"]);
     }
+    refused(mxfp4.clone().scale_dtype(F32).to_quantized(&src), OPTION, &["mxfp4", "scale_dtype"]);
     refused(
         Quantize::new(Scheme::Fp8Tensor).scale_dtype(U8).to_quantized(&src),
         &[Type, ErrorKind::Option],
