@@ -45,7 +45,6 @@ pub use error::{Error, ErrorKind, Result};
 pub use inspect::{Inspect, Inspection, Statistics, TensorSummary};
 pub use monitor::Monitor;
 pub use multiply::{Factor, MultiplyFiles, Product};
-pub use output::OutputFile;
 
 /// The parsers, for the fuzz targets. Not covered by the compatibility promise.
 #[doc(hidden)]

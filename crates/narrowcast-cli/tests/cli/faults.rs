@@ -1,5 +1,8 @@
 //! The output appears whole or not at all, and nothing else is ever lost.
 
+use narrowcast::{DType, Isa};
+use narrowcast_files::{Convert, Monitor, run_task};
+
 use crate::support::*;
 
 fn with_model() -> Scratch {
@@ -50,6 +53,61 @@ fn force_spares_the_input_and_other_folders() {
     }
 }
 
+#[test]
+fn a_final_slash_or_dot_skips_no_check() {
+    let scratch = with_model();
+    scratch.write("notes", "precious");
+    scratch.write("a.npy", array("'|u1'", "(1,)", &[1]));
+    for end in ["/", "//", "/.", "/./"] {
+        for line in [
+            "convert --to bf16 model/model.safetensors model/model.safetensors",
+            "convert --to bf16 model/model.safetensors new",
+            "multiply a.npy 0 a.npy",
+        ] {
+            scratch.refuses(&format!("{line}{end} --force"), &["the output is a file"]);
+        }
+        scratch.refuses(&format!("convert model notes{end} --to bf16 --force"), &["not a folder"]);
+    }
+    scratch.refuses("convert model notes/.. --to bf16 --force", &["does not exist"]);
+    scratch.refuses("convert model model/.. --to bf16 --force", &["replace the input"]);
+    scratch.ok("convert model new/. --to bf16");
+    scratch.refuses("convert model new/. --to bf16", &["the output exists"]);
+}
+
+#[test]
+fn force_spares_a_model_with_other_things_in_its_folder() {
+    for (file, foreign) in [
+        ("train.py", "\"train.py\""),
+        ("data/rows.csv", "\"data\""),
+        ("step-1/model.safetensors", "\"step-1\""),
+        ("x.safetensors/notes", "\"x.safetensors\""),
+        ("1_Pooling/notes.txt", "notes.txt"),
+    ] {
+        let scratch = with_model();
+        scratch.write("model/1_Pooling/config.json", "{}");
+        scratch.ok("convert model out --to bf16");
+        scratch.ok("convert model out --to f16 --force");
+        scratch.write(&format!("out/{file}"), "precious");
+        scratch.refuses("convert model out --to bf16 --force", &["not just a checkpoint", foreign]);
+    }
+    let scratch = with_model();
+    scratch.write("adapters/style.safetensors", safetensors(&[]));
+    scratch.refuses("convert model adapters --to bf16 --force", &["style.safetensors"]);
+}
+
+#[test]
+fn what_appears_during_a_run_is_spared() {
+    for (force, expected) in [(false, "thesis.tex"), (true, "not just a checkpoint")] {
+        let scratch = with_model();
+        let convert = Convert::new(DType::Bf16).force(force);
+        let job = convert.prepare(scratch.path("model"), scratch.path("out")).unwrap();
+        let result = run_task(&job.tasks().unwrap()[0], Isa::detect(), &Monitor::new()).unwrap();
+        scratch.write("out/thesis.tex", "precious");
+        assert_mentions(&job.finish([result]).unwrap_err().to_string(), &[expected]);
+        assert_eq!(scratch.text("out/thesis.tex"), "precious");
+    }
+}
+
 #[cfg(unix)]
 mod unix {
     use std::fs;
@@ -71,6 +129,16 @@ mod unix {
         symlink("../model/model.safetensors", scratch.path("snapshot/model.safetensors")).unwrap();
         scratch.refuses("convert snapshot model --to bf16 --force", &["replace the input"]);
         scratch.refuses("convert snapshot snapshot --to bf16 --force", &["replace the input"]);
+
+        symlink("model", scratch.path("alias")).unwrap();
+        scratch.refuses("convert model alias/ --to bf16 --force", &["replace the input"]);
+        scratch.ok("convert model old --to f16");
+        let old = scratch.snapshot("old");
+        symlink("old", scratch.path("latest")).unwrap();
+        scratch.ok("convert model latest/ --to bf16 --force");
+        assert!(scratch.snapshot("old") == old && !scratch.path("latest").is_symlink());
+        symlink("nowhere", scratch.path("dangling")).unwrap();
+        scratch.refuses("convert model dangling/ --to bf16", &["the output exists"]);
     }
 
     fn in_shell(scratch: &Scratch, setup: &str, arguments: &str) -> Run {

@@ -66,11 +66,8 @@ impl Listing {
         let mut entries: Vec<_> = entries.collect::<std::io::Result<_>>().map_err(reading)?;
         entries.sort();
         let names: Vec<_> = entries.iter().map(|name| name.to_string_lossy()).collect();
-        let weights: Vec<&str> = names
-            .iter()
-            .map(|name| &**name)
-            .filter(|name| is_safetensors(name) || is_index(name))
-            .collect();
+        let weights: Vec<&str> =
+            names.iter().map(|name| &**name).filter(|name| is_weights_or_index(name)).collect();
         let stems: Vec<&str> =
             weights.iter().filter(|name| !is_variant(name)).map(|name| stem(name)).collect();
 
@@ -85,7 +82,7 @@ impl Listing {
                     self.folders.push(path.clone());
                     self.add_folder(root, &path, ancestors)?;
                 }
-            } else if is_safetensors(name) || is_index(name) {
+            } else if is_weights_or_index(name) {
                 let list = match () {
                     _ if is_copy => &mut self.left_out,
                     _ if is_index(name) => &mut self.indexes,
@@ -102,6 +99,10 @@ impl Listing {
         ancestors.pop();
         Ok(())
     }
+}
+
+pub fn is_weights_or_index(name: &str) -> bool {
+    is_safetensors(name) || is_index(name)
 }
 
 /// macOS writes `._NAME` beside each file on a foreign disk.

@@ -2,7 +2,7 @@
 
 pub mod config;
 pub mod index;
-mod listing;
+pub mod listing;
 
 use std::collections::{BTreeSet, HashSet};
 use std::io::{Read, Seek};

@@ -1,6 +1,6 @@
 //! A conversion from its checks to its rename.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
@@ -11,10 +11,10 @@ use super::plan::{Plan, PlannedShard, within};
 use super::report::{Fate, Report, TensorReport};
 use super::task::Outcome;
 use super::{Convert, DeviceCast};
-use crate::checkpoint::{Checkpoint, Container, Listing, config, slashed};
-use crate::output::{self, Staging};
+use crate::checkpoint::{Checkpoint, Container, Listing, slashed};
+use crate::output::{self, Destination, Shape, Staging};
 use crate::pipeline::Machine;
-use crate::{Error, ErrorKind, Result, stored};
+use crate::{Error, Result, stored};
 
 /// A side file is copied in pieces of this size, so that a large one can be interrupted.
 const COPY_BYTES: u64 = 64 << 20;
@@ -67,10 +67,10 @@ impl Job {
         };
         job.account_for_side_files()?;
         job.plan.report.dry_run = options.dry_run;
-        match job.check_target(options.force) {
+        match job.destination(options.force) {
             Err(error) if options.dry_run => job.plan.report.notes.push(error.to_string()),
-            Ok(()) if !options.dry_run => job.stage(options.force)?,
-            checked => checked?,
+            Ok(_) if options.dry_run => {}
+            destination => job.stage(destination?)?,
         }
         Ok(job)
     }
@@ -97,47 +97,22 @@ impl Job {
         Ok(())
     }
 
-    /// The output's files, which the input has too, by their paths within it.
-    fn files(&self) -> BTreeSet<&Path> {
+    fn destination(&self, force: bool) -> Result<Destination> {
+        // The input has each of the output's files too.
         let shards = self.plan.shards.iter().map(|shard| &shard.relative);
         let side_files = self.listing.iter().flat_map(|listing| &listing.side_files);
-        shards.chain(self.plan.documents.keys()).chain(side_files).map(PathBuf::as_path).collect()
-    }
-
-    fn check_target(&self, force: bool) -> Result<()> {
-        let refuse = |kind, message: &str| Err(Error::new(kind, message).in_file(&self.target));
-        let files = self.files();
-        let inputs: Vec<PathBuf> = files.iter().map(|path| within(&self.source, path)).collect();
-        output::check_target(
-            &self.target,
-            force,
-            self.listing.is_some(),
-            inputs.iter().map(PathBuf::as_path),
-        )?;
-        if self.listing.is_none() {
-            return Ok(());
-        }
-        if let (Ok(source), Ok(parent)) =
-            (self.source.canonicalize(), output::parent(&self.target).canonicalize())
-            && parent.starts_with(source)
-        {
-            return refuse(
-                ErrorKind::Option,
-                "the output would lie inside the input folder; put it beside the input",
-            );
-        }
-        if self.target.is_dir() && !is_replaceable(&self.target, &files) {
-            return refuse(
-                ErrorKind::Exists,
-                "this folder is not just a checkpoint, so --force spares it; choose another name",
-            );
-        }
-        Ok(())
+        let files = shards.chain(self.plan.documents.keys()).chain(side_files);
+        let inputs = files.clone().map(|path| within(&self.source, path)).collect();
+        let shape = self.listing.as_ref().map_or(Shape::File, |listing| Shape::Folder {
+            source: self.source.clone(),
+            entries: files.chain(&listing.folders).cloned().collect(),
+        });
+        Destination::new(&self.target, shape, force, inputs)
     }
 
     /// Creates each shard with its header and its full size.
-    fn stage(&mut self, force: bool) -> Result<()> {
-        let root = self.staging.insert(Staging::new(&self.target, force)?).path();
+    fn stage(&mut self, destination: Destination) -> Result<()> {
+        let root = self.staging.insert(Staging::new(destination)?).path();
         for shard in &mut self.plan.shards {
             let staged = within(&root, &shard.relative);
             let mut file =
@@ -250,19 +225,4 @@ impl Job {
 fn create(path: &Path) -> io::Result<File> {
     fs::create_dir_all(output::parent(path))?;
     File::create_new(path)
-}
-
-/// Whether `--force` may remove a folder: a model or a pipeline that is not under version
-/// control, or one that holds nothing but files that the output, with its `files`, replaces.
-fn is_replaceable(folder: &Path, files: &BTreeSet<&Path>) -> bool {
-    let Ok(listing) = Listing::new(folder) else { return false };
-    let has = |name: &str| folder.join(name).exists();
-    let is_model = has(config::FILE_NAME)
-        && listing.safetensors.iter().any(|path| path.components().count() == 1);
-    let is_pipeline = has("model_index.json") && !listing.safetensors.is_empty();
-    let mut present =
-        [&listing.indexes, &listing.safetensors, &listing.side_files, &listing.left_out]
-            .into_iter()
-            .flatten();
-    (is_model || is_pipeline) && !has(".git") || present.all(|path| files.contains(path.as_path()))
 }

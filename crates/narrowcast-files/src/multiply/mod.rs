@@ -9,8 +9,9 @@ use narrowcast::{DType, Multiply, Rounding, Tensor, View, ViewMut};
 
 use self::plan::{Operand, Plan, opaque, usual_dtype};
 use crate::convert::DeviceResult;
+use crate::output::OutputFile;
 use crate::png::{Header, Image};
-use crate::{Error, ErrorKind, Monitor, OutputFile, Result, npy};
+use crate::{Error, ErrorKind, Monitor, Result, npy};
 
 type DeviceMultiply =
     dyn Fn(&Multiply, [&View<'_>; 2], &mut ViewMut<'_>) -> DeviceResult + Send + Sync;
@@ -121,8 +122,8 @@ impl MultiplyFiles {
     pub fn run(&self, a: &Factor, b: &Factor, target: impl AsRef<Path>) -> Result<Product> {
         let target = target.as_ref();
         let to_png = is_png(target)?;
-        let inputs: Vec<_> = [a, b].into_iter().filter_map(Factor::path).collect();
-        let mut output = OutputFile::create(target, self.force, &inputs)?;
+        let inputs = [a, b].into_iter().filter_map(Factor::path).map(Path::to_owned).collect();
+        let mut output = OutputFile::create(target, self.force, inputs)?;
         self.monitor.expect(4);
         let operands = [self.read(a)?, self.read(b)?];
 

@@ -1,17 +1,4 @@
 //! Whole .npy arrays, in memory. [`Convert`](crate::Convert) streams them instead.
-//!
-//! ```
-//! use narrowcast::{Bf16, Tensor};
-//! use narrowcast_files::{OutputFile, npy};
-//!
-//! # let folder = tempfile::tempdir()?;
-//! let path = folder.path().join("halves.npy");
-//! let mut file = OutputFile::create(&path, false, &[])?;
-//! npy::write(&mut file, &Tensor::new(&[Bf16::from_f32(1.5); 6], [2, 3])?)?;
-//! file.commit()?;
-//! assert_eq!(npy::read(&path, None)?.get([1, 2])?, 1.5);
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
 
 pub(crate) mod header;
 mod literal;
