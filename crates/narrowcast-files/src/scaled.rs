@@ -24,12 +24,14 @@ pub const SCHEMES: [Scheme; 6] = [
 pub const BLOCK: usize = 128;
 
 /// The endings of the names by which other schemes are recognised without a config.
-const FOREIGN: [(&str, &str); 9] = [
+const FOREIGN: [(&str, &str); 11] = [
     (".qweight", "GPTQ or AWQ"),
     (".weight.absmax", "bitsandbytes"),
     (".SCB", "bitsandbytes"),
     (".weight_zero_point", "zero points"),
     (".weight_shape", "packed integers"),
+    (".weight._data", "optimum-quanto"),
+    (".weight._scale", "optimum-quanto"),
     (".weight_scale_2", "ModelOpt"),
     (".scale_weight", "ComfyUI's scaled FP8"),
     ("_proj_blocks", "gpt-oss's MXFP4"),

@@ -44,6 +44,10 @@ impl Encoding {
         self.readable().filter(|dtype| dtype.is_float())
     }
 
+    pub fn is_fp8(self) -> bool {
+        self.float().is_some() && self.bits() == 8
+    }
+
     pub fn is_wide_float(self) -> bool {
         self.float().is_some() && self.bits() >= 16
     }

@@ -238,6 +238,25 @@ fn deepseeks_scales_are_applied_from_another_shard() {
 }
 
 #[test]
+fn a_lone_shards_fp8_is_not_taken_for_plain() {
+    let scratch = Scratch::new();
+    let codes = safetensors(&[("b.weight", raw("F8_E4M3", &[1, 2], [0x38; 2]))]);
+    let line = format!("convert {} out --to bf16", SHARDS[1]);
+    scratch.write(SHARDS[1], &codes);
+    scratch.refuses(&line, &["\"b.weight\"", "another shard"]);
+    scratch.write("config.json", "{");
+    scratch.refuses(&line, &["config.json", "malformed JSON"]);
+    scratch.write("config.json", "{}");
+    scratch.refuses(&line, &["another shard"]);
+
+    scratch.write(INDEX, r#"{"weight_map": {"b.weight": "layers-0.safetensors"}}"#);
+    scratch.write("layers-0.safetensors", &codes);
+    scratch.refuses("convert layers-0.safetensors out --to bf16", &["another shard"]);
+    scratch.write("plain.safetensors", &codes);
+    scratch.ok("convert plain.safetensors out --to bf16");
+}
+
+#[test]
 fn an_unknown_scheme_is_refused_by_name() {
     let scratch = Scratch::new();
     let int4 = json!({"group_0": {"weights": {"type": "int", "num_bits": 4}}});
@@ -265,6 +284,8 @@ fn an_unknown_scheme_is_refused_by_name() {
     }
     let scale = ("a.weight_scale", floats(&[2, 2], &[1.0; 4]));
     for (tensors, name) in [
+        (vec![("a.weight._data", raw("F8_E4M3", &[1, 2], [0; 2]))], "optimum-quanto"),
+        (vec![("a.weight._scale", floats(&[1, 1], &[1.0]))], "optimum-quanto"),
         (vec![("a.qweight", raw("I32", &[0], []))], "GPTQ"),
         (vec![("a.weight", raw("I8", &[2, 2], [0; 4])), scale.clone()], "i8 codes"),
         (vec![("a.weight", raw("F8_E4M3", &[2, 4], [0; 8])), scale], "scales of shape [2, 2]"),

@@ -21,8 +21,10 @@ const MAX_DEPTH: usize = 8;
 pub struct Config(pub Document);
 
 impl Config {
-    pub fn read(path: &Path) -> Result<Self> {
-        Document::read(path).map(Self)
+    /// The config in `folder`, if it has one.
+    pub fn find(folder: &Path) -> Result<Option<Self>> {
+        let path = folder.join(FILE_NAME);
+        path.symlink_metadata().is_ok().then(|| Document::read(&path).map(Self)).transpose()
     }
 
     /// The members with one of `keys`, here and in nested configs, in the order of the text.

@@ -58,6 +58,8 @@ pub struct Model {
     pub prefix: String,
     pub index: Option<Index>,
     pub config: Option<Config>,
+    /// Whether this is one shard of several with FP8 in it, whose scales may lie in the others.
+    is_partial: bool,
     pub shards: Vec<Shard>,
 }
 
@@ -104,7 +106,15 @@ impl Model {
 
     /// The tensors with their scales joined to them, in the order of the shards.
     pub fn values(&self) -> Result<Vec<Values>> {
-        scaled::assemble(self.tensors(), self.is_declared_quantized()?)
+        let values = scaled::assemble(self.tensors(), self.is_declared_quantized()?)?;
+        let is_bare = |values: &&Values| values.scaling.is_none() && values.data.encoding.is_fp8();
+        match values.iter().find(is_bare).filter(|_| self.is_partial) {
+            Some(bare) => Err(bare.data.blame(Error::unsupported(
+                "its scale may lie in another shard; give the whole model folder, or if this is \
+                 plain FP8, a copy of the file with a name that is not a shard's",
+            ))),
+            None => Ok(values),
+        }
     }
 
     /// As `values`, and frees the shards' own lists, which are large where tensors are many.
@@ -141,19 +151,13 @@ impl Checkpoint {
             } else {
                 (Container::Safetensors, safetensors::read_header(file, size, path)?)
             };
-        // A shard's FP8 may have its scales in another shard. Only the config beside it tells.
-        let has_fp8 = header
-            .tensors
-            .iter()
-            .any(|tensor| tensor.encoding.float().is_some() && tensor.encoding.bits() == 8);
-        let is_shard =
-            listing::is_numbered(&path.file_name().unwrap_or_default().to_string_lossy());
-        let config = (has_fp8 && is_shard)
-            .then(|| Config::read(&output::parent(path).join(config::FILE_NAME)).ok())
-            .flatten();
+        let is_partial = container == Container::Safetensors
+            && header.tensors.iter().any(|tensor| tensor.encoding.is_fp8())
+            && is_shard(path)?;
+        let config = if is_partial { Config::find(output::parent(path))? } else { None };
 
         let shard = Shard { path: path.to_owned(), relative: PathBuf::new(), size, header };
-        let models = vec![Model { config, shards: vec![shard], ..Model::default() }];
+        let models = vec![Model { config, is_partial, shards: vec![shard], ..Model::default() }];
         Ok(Self {
             path: path.to_owned(),
             container,
@@ -261,9 +265,8 @@ impl Checkpoint {
             let is_main = models.last().is_none_or(|previous| previous.folder != model.folder);
             model.prefix = slashed(if is_main { &model.folder } else { relative });
             model.prefix.extend((!model.prefix.is_empty()).then_some('/'));
-            let config = root.join(&model.folder).join(config::FILE_NAME);
-            if is_main && config.symlink_metadata().is_ok() {
-                model.config = Some(Config::read(&config)?);
+            if is_main {
+                model.config = Config::find(&root.join(&model.folder))?;
             }
             models.push(model);
         }
@@ -272,6 +275,15 @@ impl Checkpoint {
         listing.left_out.retain(|path| !indexed.contains(path));
         Ok(Self { path: root.to_owned(), container: Container::Folder, models, listing, faults })
     }
+}
+
+/// Whether a file is numbered as a shard, or the index beside it lists it.
+fn is_shard(path: &Path) -> Result<bool> {
+    let name = path.file_name().unwrap_or_default();
+    let index = output::parent(path).join("model.safetensors.index.json");
+    let is_it = |shard: &String| Index::shard_path(shard) == name;
+    Ok(listing::is_numbered(&name.to_string_lossy())
+        || index.exists() && Index::new(Document::read(&index)?)?.weight_map.values().any(is_it))
 }
 
 fn file_stem(path: &Path) -> String {
