@@ -194,10 +194,7 @@ fn summarize(report: &Report, args: &Args) -> Result<()> {
         lines.push(format!("{} copied", print::counted(report.copied.len(), "side file")));
     }
     if !report.left_out.is_empty() {
-        lines.push(format!(
-            "left out (other copies of the weights): {}",
-            report.left_out.join(", ")
-        ));
+        lines.push(format!("left out as spare or stale: {}", report.left_out.join(", ")));
     }
     lines.iter().try_for_each(|line| print::text(print::escape(line)))
 }

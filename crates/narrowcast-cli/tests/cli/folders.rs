@@ -69,6 +69,37 @@ fn only_the_types_and_the_size_change() {
 }
 
 #[test]
+fn weights_that_the_safetensors_lack_are_copied() {
+    let scratch = sharded("{}");
+    scratch.write("in/extra.safetensors", safetensors(&[]));
+    let parts = ["mm_projector.bin", "spk_dict.pt"];
+    let copies =
+        ["consolidated.00.pth", "extra.pt", "pytorch_model-00001-of-00002.bin", "tf_model.h5"];
+    parts.iter().chain(&copies).for_each(|name| scratch.write(&format!("in/{name}"), name));
+    let report = scratch.json("convert in out --to bf16");
+    assert_eq!([&report["copied"], &report["left_out"]], [&json!(parts), &json!(copies)]);
+    assert_mentions(&report["notes"].to_string(), &parts);
+    assert_eq!(scratch.text("out/spk_dict.pt"), "spk_dict.pt");
+}
+
+#[test]
+fn the_hubs_cache_is_refused_for_its_snapshot() {
+    let scratch = Scratch::new();
+    scratch.write("hub/models--o--m/blobs/0", "");
+    scratch.write_model("hub/models--o--m/snapshots/abc123", "{}", &[&[]]);
+    scratch.refuses("inspect hub/models--o--m", &["a folder in", "snapshots"]);
+    scratch.write("hub/models--o--m/refs/main", "abc123\n");
+    for line in [
+        "convert hub/models--o--m out --to bf16",
+        "convert hub out --to bf16",
+        "compare hub/models--o--m hub/models--o--m",
+    ] {
+        scratch.refuses(line, &["snapshots", "abc123\" instead"]);
+    }
+    scratch.ok("convert hub/models--o--m/snapshots/abc123 out --to bf16");
+}
+
+#[test]
 fn a_pipeline_is_converted_part_by_part() {
     let scratch = Scratch::new();
     scratch.write("in/model_index.json", "{}");

@@ -257,6 +257,19 @@ fn a_lone_shards_fp8_is_not_taken_for_plain() {
 }
 
 #[test]
+fn modelopts_config_goes_with_the_scales() {
+    let scratch = Scratch::new();
+    let codes = ("a.weight", raw("F8_E4M3", &[1, 2], [0x38; 2]));
+    scratch.write_model("in", CONFIG, &[&[codes, ("a.weight_scale", floats(&[], &[0.5]))]]);
+    scratch.write("in/hf_quant_config.json", r#"{"quantization": {"quant_algo": "FP8"}}"#);
+    assert_eq!(
+        scratch.json("convert in out --to f32")["left_out"],
+        json!(["hf_quant_config.json"])
+    );
+    assert!(!scratch.path("out/hf_quant_config.json").exists());
+}
+
+#[test]
 fn an_unknown_scheme_is_refused_by_name() {
     let scratch = Scratch::new();
     let int4 = json!({"group_0": {"weights": {"type": "int", "num_bits": 4}}});

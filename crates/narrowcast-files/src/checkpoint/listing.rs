@@ -22,6 +22,10 @@ const OTHER_WEIGHTS: [&str; 13] = [
     "mlmodel",
     "nemo",
 ];
+/// What other frameworks call a whole model's weights. A file such as mm_projector.bin is a part
+/// that the safetensors lack.
+const WEIGHT_STEMS: [&str; 6] =
+    ["pytorch_model", "tf_model", "flax_model", "rust_model", "model", "consolidated"];
 /// Files that share an extension with weights.
 const NOT_WEIGHTS: [&str; 3] = ["training_args", "tokenizer", "vocab"];
 /// diffusers keeps the same weights in other types as `NAME.VARIANT.safetensors`.
@@ -33,7 +37,7 @@ pub struct Listing {
     pub indexes: Vec<PathBuf>,
     pub safetensors: Vec<PathBuf>,
     pub side_files: Vec<PathBuf>,
-    /// Side files that hold weights of which their folder has no safetensors.
+    /// Side files that hold weights, and are no copy of a safetensors file.
     pub unconverted: Vec<PathBuf>,
     pub folders: Vec<PathBuf>,
     pub left_out: Vec<PathBuf>,
@@ -61,6 +65,7 @@ impl Listing {
             )
             .in_file(&folder));
         }
+        refuse_hub_cache(&folder)?;
         ancestors.push(real);
         let entries = fs::read_dir(&folder).map_err(reading)?.map(|entry| Ok(entry?.file_name()));
         let mut entries: Vec<_> = entries.collect::<std::io::Result<_>>().map_err(reading)?;
@@ -89,7 +94,8 @@ impl Listing {
                     _ => &mut self.safetensors,
                 };
                 list.push(path);
-            } else if is_other_weights(name) && !weights.is_empty() {
+            } else if is_other_weights(name) && weights.iter().any(|ours| is_same_model(name, ours))
+            {
                 self.left_out.push(path);
             } else {
                 self.unconverted.extend(is_other_weights(name).then(|| path.clone()));
@@ -99,6 +105,30 @@ impl Listing {
         ancestors.pop();
         Ok(())
     }
+}
+
+/// The hub's cache holds each file in `blobs/`, and each revision as links in `snapshots/`.
+fn refuse_hub_cache(folder: &Path) -> Result<()> {
+    let snapshots = folder.join("snapshots");
+    if !(snapshots.is_dir() && folder.join("blobs").is_dir()) {
+        return Ok(());
+    }
+    let main = fs::read_to_string(folder.join("refs/main")).ok();
+    let main = main.map(|revision| snapshots.join(revision.trim())).filter(|path| path.is_dir());
+    let snapshot = main.map_or(format!("a folder in {snapshots:?}"), |path| format!("{path:?}"));
+    let message =
+        format!("this is the hub's cache of a model's revisions; name {snapshot} instead");
+    Err(Error::unsupported(message).in_file(folder))
+}
+
+fn is_same_model(other: &str, safetensors: &str) -> bool {
+    WEIGHT_STEMS.contains(&stem(other)) || stem(other) == stem(safetensors)
+}
+
+/// Whether a file's extension is that of a format of weights or arrays that is not written.
+pub fn has_foreign_extension(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    OTHER_WEIGHTS.iter().chain(&["npz"]).any(|other| extension.eq_ignore_ascii_case(other))
 }
 
 pub fn is_weights_or_index(name: &str) -> bool {

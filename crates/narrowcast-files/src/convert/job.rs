@@ -77,7 +77,8 @@ impl Job {
 
     fn account_for_side_files(&mut self) -> Result<()> {
         let Some(listing) = &mut self.listing else { return Ok(()) };
-        let Plan { documents, report, .. } = &mut self.plan;
+        let Plan { documents, stale, report, .. } = &mut self.plan;
+        listing.left_out.extend(listing.side_files.extract_if(.., |path| stale.contains(path)));
         listing.side_files.retain(|path| !documents.contains_key(path));
         for path in &listing.side_files {
             let (_, size) = stored::open(&self.source.join(path))?;

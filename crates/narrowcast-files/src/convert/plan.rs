@@ -18,11 +18,16 @@ use crate::scaled::{self, Values};
 use crate::stored::{Encoding, Stored};
 use crate::{Error, Result, npy};
 
+/// Where ModelOpt says that a model is quantized.
+const MODELOPT_CONFIG: &str = "hf_quant_config.json";
+
 #[derive(Debug, Default)]
 pub struct Plan {
     pub shards: Vec<PlannedShard>,
     /// Indexes and configs, by their paths within the output.
     pub documents: BTreeMap<PathBuf, String>,
+    /// Side files that would be untrue of the output, if the input has them.
+    pub stale: Vec<PathBuf>,
     /// Its tensors are only the dropped ones so far. The others follow from the shards' steps.
     pub report: Report,
 }
@@ -66,6 +71,9 @@ impl Planner<'_> {
     fn add_model(&mut self, mut model: Model) -> Result<()> {
         let values = self.rules.select(model.take_values()?)?;
         let decisions = self.rules.decide(&model, &values)?;
+        if values.iter().any(|values| values.scaling.is_some()) {
+            self.plan.stale.push(model.folder.join(MODELOPT_CONFIG));
+        }
         let mut model_dtype = None;
         if let Some(config) = model.config.take().filter(|_| self.rules.input == Container::Folder)
         {

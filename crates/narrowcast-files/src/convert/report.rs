@@ -25,7 +25,7 @@ pub struct Report {
     pub dry_run: bool,
     /// The side files that were copied as they are.
     pub copied: Vec<String>,
-    /// Other copies of the weights, and download tools' folders, which the output lacks.
+    /// What the output lacks: other copies of the weights, download tools' folders, stale configs.
     pub left_out: Vec<String>,
     /// What else the user should know.
     pub notes: Vec<String>,

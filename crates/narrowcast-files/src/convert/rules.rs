@@ -6,7 +6,7 @@ use glob::Pattern;
 use narrowcast::{DType, Overflow, Rounding, Scheme};
 
 use super::{Convert, Target, layers, scheme_names};
-use crate::checkpoint::{Checkpoint, Container, Model};
+use crate::checkpoint::{Checkpoint, Container, Model, listing};
 use crate::scaled::{self, SCHEMES, Values};
 use crate::{Error, Result};
 
@@ -37,6 +37,10 @@ impl<'a> Rules<'a> {
             Ok((Pattern::new(text).map_err(|cause| invalid(cause.msg))?, false))
         });
         let input = source.container;
+        if input != Container::Folder && listing::has_foreign_extension(target) {
+            let message = "only safetensors and .npy files are written; give the output one of those extensions";
+            return Err(Error::option(message).in_file(target));
+        }
         let output = Container::named(target).unwrap_or(input);
         let rules = Self { options, input, output, patterns: patterns.collect::<Result<_>>()? };
         let fault = rules.folder_fault().or_else(|| match options.to {
@@ -65,6 +69,8 @@ impl<'a> Rules<'a> {
             Some(format!("--scale-rule needs a scaled scheme; leave it out, or use {schemes}"))
         } else if self.input == Container::Folder && !layers::MODEL_TYPES.contains(&dtype) {
             Some(format!("a model in plain {dtype} would be broken; use f32, bf16, f16, {schemes}"))
+        } else if self.output == Container::Npy && dtype == DType::E2M1Packed {
+            Some("a .npy file holds FP4 one to a byte; use --to e2m1, or write safetensors".into())
         } else if self.options.overflow == Some(Overflow::Wrap) && dtype.is_float() {
             Some("only integers wrap; use --overflow standard or saturate".into())
         } else {
@@ -172,8 +178,7 @@ impl<'a> Rules<'a> {
     /// FP4 is packed in safetensors, and one to a byte in a .npy file.
     fn stored_as(&self, dtype: DType) -> DType {
         match dtype {
-            DType::E2M1 | DType::E2M1Packed if self.output == Container::Npy => DType::E2M1,
-            DType::E2M1 => DType::E2M1Packed,
+            DType::E2M1 if self.output != Container::Npy => DType::E2M1Packed,
             other => other,
         }
     }
@@ -205,7 +210,7 @@ fn check_quantizable(model: &Model, is_scaled: bool) -> Result<()> {
     let Some(name) = config.model_type_among(&layers::CONV1D_MODELS)? else { return Ok(()) };
     let message = format!(
         "a {name:?} model cannot be quantized: its layers are Conv1D, whose scales loaders drop; \
-         use --to bf16 or f16"
+         use --to bf16 or --to f16"
     );
     Err(Error::unsupported(message).in_file(&config.0.path))
 }
