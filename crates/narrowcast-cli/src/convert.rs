@@ -154,6 +154,7 @@ fn casualties(loss: &Loss) -> Option<String> {
         (loss.overflowed(), "overflowed"),
         (loss.underflowed(), "became zero"),
         (loss.nan(), "NaN in the input"),
+        (loss.infinite(), "infinite in the input"),
     ];
     let counts = counts
         .iter()
@@ -186,7 +187,7 @@ fn summarize(report: &Report, args: &Args) -> Result<()> {
             worst.name,
             print::sqnr(&worst.loss)
         ));
-    } else if report.total.overflowed() == 0 {
+    } else if report.total.overflowed() + report.total.infinite() == 0 {
         lines.push("no rounding error".into());
     }
     lines.extend(casualties(&report.total).map(|casualties| format!("values: {casualties}")));

@@ -27,16 +27,20 @@ pub mod name {
 pub fn loss<S: Serializer>(loss: &Loss, to: S) -> Result<S::Ok, S::Error> {
     #[derive(Serialize)]
     struct Figures {
+        count: u64,
         overflowed: u64,
         underflowed: u64,
         nan: u64,
+        infinite: u64,
         max_abs_error: f64,
         sqnr_db: f64,
     }
     let figures = Figures {
+        count: loss.count(),
         overflowed: loss.overflowed(),
         underflowed: loss.underflowed(),
         nan: loss.nan(),
+        infinite: loss.infinite(),
         max_abs_error: loss.max_abs_error(),
         sqnr_db: loss.sqnr_db(),
     };

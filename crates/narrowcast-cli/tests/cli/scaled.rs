@@ -323,3 +323,20 @@ fn a_model_that_cannot_be_quantized_is_refused() {
     scratch.refuses("convert nan out --to mxfp4", &["\"a.weight\"", "32 NaNs"]);
     scratch.ok("convert nan out --to mxfp4 --overflow standard");
 }
+
+#[test]
+fn only_the_standard_policy_lets_an_infinity_become_nan() {
+    let scratch = Scratch::new();
+    let mut values = [1.0; 32];
+    values[0] = f32::INFINITY;
+    scratch.write_model("in", CONFIG, &[&[("a.weight", floats(&[1, 32], &values))]]);
+    for scheme in SCHEMES {
+        let line = format!("convert in {scheme} --to {scheme} --overflow");
+        scratch.refuses(&format!("{line} saturate"), &["1 infinity", "--overflow standard"]);
+        assert_eq!(scratch.run(&format!("{line} saturate --dry-run")).status, 2);
+        let summary = scratch.ok(&format!("{line} standard"));
+        assert!(summary.contains("1 infinite") && !summary.contains("no rounding"), "{summary}");
+    }
+    let total = &scratch.json("convert in out --to f16 --overflow saturate")["total"];
+    assert_eq!([&total["count"], &total["infinite"]], [32, 1]);
+}

@@ -181,7 +181,7 @@ impl Job {
         let mut losses = losses.into_iter();
         for PlannedShard { file, prefix, task, .. } in shards {
             for (step, loss) in task.steps.into_iter().zip(&mut losses) {
-                let refusal = step.refusal(&loss).filter(|_| task.settings.overflow.is_none());
+                let refusal = step.refusal(&loss, &task.settings);
                 let mut tensor = TensorReport::of_step(step, loss, &prefix, file.clone());
                 if tensor.fate != Fate::Kept {
                     report.total = report.total.merge(loss);

@@ -136,6 +136,7 @@ impl Convert {
     }
 
     /// Accepts overflow, and the loss of infinities and NaNs, instead of refusing them.
+    /// A scheme turns those into NaN, which only [`Overflow::Standard`] accepts.
     pub fn overflow(mut self, overflow: Overflow) -> Self {
         self.overflow = Some(overflow);
         self

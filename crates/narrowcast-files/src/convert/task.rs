@@ -111,14 +111,19 @@ impl Step {
     }
 
     /// Why this loss is refused, if it is.
-    pub fn refusal(&self, loss: &Loss) -> Option<String> {
+    pub fn refusal(&self, loss: &Loss, settings: &Settings) -> Option<String> {
         let name = self.values.name();
-        match self.action {
-            Action::Copy { .. } => None,
-            Action::Cast(dtype) => {
+        match (&self.action, settings.overflow.as_deref()) {
+            (&Action::Cast(dtype), None) => {
                 refusal::of_cast(loss, dtype, self.values.scaling.is_none().then_some(name))
             }
-            Action::Quantize { scheme, .. } => refusal::of_quantizing(loss, scheme, name),
+            // A scheme cannot saturate an infinity: it becomes NaN.
+            (&Action::Quantize { scheme, .. }, policy)
+                if policy != Some(Overflow::Standard.name()) =>
+            {
+                refusal::of_quantizing(loss, scheme, name)
+            }
+            _ => None,
         }
     }
 }
@@ -192,7 +197,6 @@ impl Task {
         sink: Option<&Sink>,
     ) -> Result<Vec<Loss>> {
         let tilings: Vec<Tiling> = self.steps.iter().map(Step::tiling).collect();
-        let refusing = self.settings.overflow.is_none() && sink.is_some();
         let mut losses = vec![Loss::default(); self.steps.len()];
         machine.for_each_tile(
             &tilings,
@@ -205,7 +209,8 @@ impl Task {
             |position, loss| {
                 let (step, total) = (&self.steps[position.tensor], &mut losses[position.tensor]);
                 *total = total.merge(loss);
-                match (refusing && position.is_last_tile).then(|| step.refusal(total)).flatten() {
+                let is_due = sink.is_some() && position.is_last_tile;
+                match is_due.then(|| step.refusal(total, &self.settings)).flatten() {
                     Some(message) => {
                         let error =
                             Error::new(ErrorKind::Overflow, message).in_tensor(step.values.name());
