@@ -27,7 +27,7 @@ pub struct Args {
     /// Exit with 0 if no tensor has a lower signal-to-noise ratio than this
     #[arg(long, value_name = "DB", allow_negative_numbers = true)]
     min_sqnr: Option<f64>,
-    /// The format of a .npy file that holds untyped bytes
+    /// The format of a .npy file that holds untyped bytes or raw integer words
     #[arg(long, value_name = "FORMAT")]
     from: Option<DType>,
     #[command(flatten)]

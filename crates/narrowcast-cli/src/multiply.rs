@@ -29,7 +29,7 @@ pub struct Args {
     /// The product's format; by default that of the operands
     #[arg(long, value_name = "FORMAT")]
     to: Option<DType>,
-    /// The format of a .npy file that holds untyped bytes
+    /// The format of a .npy file that holds untyped bytes or raw integer words
     #[arg(long, value_name = "FORMAT")]
     from: Option<DType>,
     #[command(flatten)]

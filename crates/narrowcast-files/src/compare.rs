@@ -10,7 +10,7 @@ use crate::checkpoint::{Checkpoint, Container};
 use crate::pipeline::{Machine, machine_options};
 use crate::reader::Reader;
 use crate::scaled::Values;
-use crate::{Error, Result, serde_with};
+use crate::{Error, Result, npy, serde_with};
 
 /// Compares two checkpoints of any kinds and formats. The first is the reference, and scaled
 /// weights are decoded. The crate's page has an example.
@@ -121,7 +121,7 @@ impl Compare {
         self
     }
 
-    /// The format of a .npy file that holds untyped bytes.
+    /// The format of a .npy file that holds untyped bytes or, if neither does, raw integer words.
     pub fn source_dtype(mut self, dtype: DType) -> Self {
         self.source_dtype = Some(dtype);
         self
@@ -138,11 +138,13 @@ impl Compare {
                 "--tolerance must be a number of at least 0, and --min-sqnr a number",
             ));
         }
-        let (first, first_is_npy) = self.open(first.as_ref())?;
-        let (mut second, second_is_npy) = self.open(second.as_ref())?;
-        if let ([(name, _)], [(other, _)], true) =
-            (&first[..], &mut second[..], first_is_npy || second_is_npy)
-        {
+        let open = |path| Checkpoint::open(path, self.source_dtype)?.consistent();
+        let mut inputs = [open(first.as_ref())?, open(second.as_ref())?];
+        npy::reinterpret(inputs.iter_mut().filter_map(Checkpoint::array_mut), self.source_dtype)?;
+        let has_npy = inputs.iter().any(|input| input.container == Container::Npy);
+        let [first, second] = inputs;
+        let (first, mut second) = (named_values(first)?, named_values(second)?);
+        if let ([(name, _)], [(other, _)], true) = (&first[..], &mut second[..], has_npy) {
             other.clone_from(name);
         }
 
@@ -203,20 +205,6 @@ impl Compare {
         Ok(comparison)
     }
 
-    fn open(&self, path: &Path) -> Result<(Vec<(String, Values)>, bool)> {
-        let checkpoint = Checkpoint::open(path, self.source_dtype)?.consistent()?;
-        let mut tensors = Vec::new();
-        for mut model in checkpoint.models {
-            tensors.extend(
-                model
-                    .take_values()?
-                    .into_iter()
-                    .map(|values| (format!("{}{}", model.prefix, values.name()), values)),
-            );
-        }
-        Ok((tensors, checkpoint.container == Container::Npy))
-    }
-
     fn measure(
         &self,
         pairs: &[(usize, [&Values; 2])],
@@ -263,6 +251,15 @@ impl Compare {
             _ => Verdict::Different,
         }
     }
+}
+
+fn named_values(checkpoint: Checkpoint) -> Result<Vec<(String, Values)>> {
+    let mut tensors = Vec::new();
+    for mut model in checkpoint.models {
+        let all = model.take_values()?.into_iter();
+        tensors.extend(all.map(|values| (format!("{}{}", model.prefix, values.name()), values)));
+    }
+    Ok(tensors)
 }
 
 fn are_comparable(first: &Values, second: &Values) -> bool {

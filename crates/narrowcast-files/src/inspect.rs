@@ -171,10 +171,7 @@ impl Inspect {
 
     /// Reads every tensor. Parts that disagree are listed as problems, and are not an error.
     pub fn run(&self, path: impl AsRef<Path>) -> Result<Inspection> {
-        let mut checkpoint = Checkpoint::open(path.as_ref(), self.source_dtype)?;
-        if let Some(dtype) = self.source_dtype {
-            checkpoint.reinterpret(dtype)?;
-        }
+        let checkpoint = Checkpoint::open_as(path.as_ref(), self.source_dtype)?;
         let mut inspection = Inspection::default();
         inspection.problems.extend(checkpoint.faults.iter().map(ToString::to_string));
         let mut tensors = Vec::new();

@@ -28,7 +28,7 @@ mod json;
 pub mod limits;
 mod monitor;
 mod multiply;
-pub mod npy;
+mod npy;
 mod output;
 mod pipeline;
 mod png;

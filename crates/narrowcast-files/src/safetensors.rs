@@ -135,6 +135,7 @@ fn parse_entry(name: &str, json: &str, file: &Arc<Path>, data_start: u64) -> Res
         bytes,
         column_major: false,
         big_endian: false,
+        untyped: false,
     })
 }
 

@@ -91,6 +91,8 @@ pub struct Stored {
     pub bytes: u64,
     pub column_major: bool,
     pub big_endian: bool,
+    /// Whether a .npy file describes its elements only as bytes.
+    pub untyped: bool,
 }
 
 impl Stored {

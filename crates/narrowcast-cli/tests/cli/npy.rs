@@ -46,10 +46,11 @@ fn fortran_order_rounds_like_the_row_major_array() {
         scratch.write("same", safetensors(&[("t", floats(&[a, b, c], &values))]));
         scratch.ok("compare same in.npy");
         scratch.ok("convert in.npy kept.npy --to f16 --keep * --force");
-        let read = narrowcast_files::npy::read(scratch.path("in.npy"), None).unwrap();
+        scratch.ok("multiply in.npy 1 whole.npy --force");
+        let expected = floats(&[], &values).data;
         assert!(
-            scratch.load_npy("kept.npy").1 == read.as_bytes()
-                && read.as_slice::<f32>().unwrap() == values
+            scratch.load_npy("kept.npy").1 == expected
+                && scratch.load_npy("whole.npy").1 == expected
         );
     }
 }
@@ -116,5 +117,36 @@ fn what_cannot_be_read_is_named() {
         scratch.write("in.npy", file);
         scratch
             .refuses(&format!("convert in.npy out.npy --to f32{option}"), &["in.npy: ", expected]);
+    }
+}
+
+#[test]
+fn from_finds_its_array_among_two_inputs() {
+    let scratch = Scratch::new();
+    scratch.write("words.npy", array("'<u2'", "(1,)", &[0xc0, 0x3f]));
+    scratch.write("f32.npy", array("'<f4'", "(1,)", &1.5f32.to_le_bytes()));
+    scratch.write("bytes.npy", array("'<V1'", "(1,)", &[0x3c]));
+    scratch.write("mask.npy", array("'|u1'", "(1,)", &[2]));
+    scratch.write("file", safetensors(&[("a", raw("BF16", &[1], [0xc0, 0x3f]))]));
+    for pair in ["f32.npy words.npy", "words.npy file", "words.npy words.npy"] {
+        let report = scratch.json(&format!("compare {pair} --from bf16"));
+        assert_eq!(report["tensors"][0]["to"], "bf16");
+    }
+    for (factors, expected) in [
+        ("words.npy 2 --from bf16", 3f32),
+        ("f32.npy words.npy --from bf16", 2.25),
+        ("bytes.npy mask.npy --from e4m3", 3.0),
+    ] {
+        scratch.ok(&format!("multiply {factors} out.npy --to f32 --force"));
+        assert_eq!(scratch.load_npy("out.npy").1, expected.to_le_bytes(), "{factors}");
+    }
+    for (line, expected) in [
+        ("multiply words.npy words.npy new.npy", "either array"),
+        ("multiply f32.npy mask.npy new.npy", "holds f32"),
+        ("multiply 1 2 new.npy", "--from is for .npy"),
+        ("compare f32.npy file", "holds f32"),
+        ("compare file file", "--from is for .npy"),
+    ] {
+        scratch.refuses(&format!("{line} --from bf16"), &[expected]);
     }
 }

@@ -17,7 +17,7 @@ use crate::json::Document;
 use crate::limits::{self, MAX_TENSORS};
 use crate::safetensors::{self, Header};
 use crate::scaled::{self, Values};
-use crate::stored::{self, Encoding, Stored};
+use crate::stored::{self, Stored};
 use crate::{Error, ErrorKind, Result, npy, output};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,6 +126,13 @@ impl Model {
 }
 
 impl Checkpoint {
+    /// Opens a command's only input. `from` is the format of a .npy file's bytes or raw words.
+    pub fn open_as(path: &Path, from: Option<DType>) -> Result<Self> {
+        let mut checkpoint = Self::open(path, from)?;
+        npy::reinterpret(checkpoint.array_mut(), from).map_err(|error| error.in_file(path))?;
+        Ok(checkpoint)
+    }
+
     /// `untyped` is the type of a .npy file's elements that its header describes only as bytes.
     pub fn open(path: &Path, untyped: Option<DType>) -> Result<Self> {
         let opened =
@@ -167,31 +174,9 @@ impl Checkpoint {
         })
     }
 
-    /// Reads a .npy file's array as `dtype`, which it must hold as such or as raw words.
-    pub fn reinterpret(&mut self, dtype: DType) -> Result<()> {
-        let refuse = |message: String| Err(Error::option(message).in_file(&self.path));
-        if self.container != Container::Npy {
-            return refuse(
-                "--from is for .npy files, and safetensors states its types; leave it out".into(),
-            );
-        }
-        let array = &mut self.models[0].shards[0].header.tensors[0];
-        let encoding = Encoding::Number(dtype);
-        if array.encoding == encoding {
-            return Ok(());
-        }
-        if array.encoding.float().is_some() || array.encoding.bits() != dtype.bits().max(8) {
-            return refuse(format!(
-                "the file holds {}, which cannot be read as {dtype}; leave out --from",
-                array.encoding
-            ));
-        }
-        if dtype == DType::E2M1Packed {
-            npy::header::unpack_shape(&mut array.shape, array.column_major)
-                .map_err(|error| error.in_file(&self.path))?;
-        }
-        array.encoding = encoding;
-        encoding.byte_len(&array.shape).map(drop)
+    /// A .npy file's array.
+    pub fn array_mut(&mut self) -> Option<&mut Stored> {
+        (self.container == Container::Npy).then(|| &mut self.models[0].shards[0].header.tensors[0])
     }
 
     fn open_folder(root: &Path) -> Result<Self> {

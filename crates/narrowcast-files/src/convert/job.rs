@@ -50,10 +50,7 @@ pub struct Job {
 
 impl Job {
     pub(super) fn new(options: &Convert, source: &Path, target: &Path) -> Result<Self> {
-        let mut checkpoint = Checkpoint::open(source, options.source_dtype)?.consistent()?;
-        if let Some(dtype) = options.source_dtype {
-            checkpoint.reinterpret(dtype)?;
-        }
+        let mut checkpoint = Checkpoint::open_as(source, options.source_dtype)?.consistent()?;
         let plan = Plan::new(options, &mut checkpoint, target)?;
         let listing = (checkpoint.container == Container::Folder).then_some(checkpoint.listing);
         let machine = options.machine.clone();

@@ -11,6 +11,7 @@ use self::plan::{Operand, Plan, opaque, usual_dtype};
 use crate::convert::DeviceResult;
 use crate::output::OutputFile;
 use crate::png::{Header, Image};
+use crate::stored::Stored;
 use crate::{Error, ErrorKind, Monitor, Result, npy};
 
 type DeviceMultiply =
@@ -88,7 +89,7 @@ impl MultiplyFiles {
         Self { output_dtype: Some(dtype), ..self }
     }
 
-    /// Sets the type of a .npy file that holds untyped bytes.
+    /// Sets the type of a .npy file that holds untyped bytes or, if neither does, raw integer words.
     #[must_use]
     pub fn source_dtype(self, dtype: DType) -> Self {
         Self { source_dtype: Some(dtype), ..self }
@@ -125,7 +126,8 @@ impl MultiplyFiles {
         let inputs = [a, b].into_iter().filter_map(Factor::path).map(Path::to_owned).collect();
         let mut output = OutputFile::create(target, self.force, inputs)?;
         self.monitor.expect(4);
-        let operands = [self.read(a)?, self.read(b)?];
+        let [array_a, array_b] = self.open_arrays([a, b])?;
+        let operands = [self.read(a, array_a)?, self.read(b, array_b)?];
 
         let plan = Plan::new(&operands).map_err(|error| {
             let [a, b] = [a, b].map(Factor::name);
@@ -153,14 +155,30 @@ impl MultiplyFiles {
         self.monitor.check()
     }
 
-    fn read(&self, factor: &Factor) -> Result<Operand> {
-        let operand = match factor {
-            Factor::Number(number) => Operand::Number(*number),
-            Factor::File(path) if is_png(path)? => {
+    /// Reads the header of each factor that is a .npy file.
+    fn open_arrays(&self, factors: [&Factor; 2]) -> Result<[Option<Stored>; 2]> {
+        let open = |factor: &Factor| match factor.path() {
+            Some(path) if !is_png(path)? => npy::open(path, self.source_dtype).map(Some),
+            _ => Ok(None),
+        };
+        let mut arrays = [open(factors[0])?, open(factors[1])?];
+        if npy::reinterpret(arrays.iter_mut().flatten(), self.source_dtype)? > 1 {
+            return Err(Error::option(
+                "--from could mean either array of integers; give the raw one its type first, with \
+                 `narrowcast convert IN.npy OUT.npy --from FORMAT --to FORMAT`",
+            ));
+        }
+        Ok(arrays)
+    }
+
+    fn read(&self, factor: &Factor, array: Option<Stored>) -> Result<Operand> {
+        let operand = match (factor, array) {
+            (Factor::Number(number), _) => Operand::Number(*number),
+            (Factor::File(path), None) => {
                 Operand::Image(Box::new(Image::read(path).map_err(|error| error.in_file(path))?))
             }
-            Factor::File(path) => {
-                let array = npy::read(path, self.source_dtype)?;
+            (Factor::File(path), Some(array)) => {
+                let array = npy::read(&array)?;
                 let dtype = array.dtype();
                 DType::promote(dtype, dtype).map_err(|_| {
                     let message = format!(

@@ -32,6 +32,9 @@ const TYPES: [(&str, Encoding); 13] = {
     ]
 };
 
+/// How ml_dtypes' types are saved.
+const UNTYPED: [&str; 3] = ["V1", "V2", "f1"];
+
 /// Reads and checks the header of a file of `size` bytes. The array is named after the file.
 /// `untyped` is the type of elements that the header describes only as bytes.
 pub fn read_header(
@@ -83,8 +86,19 @@ pub fn read_header(
             "{extra} bytes follow the array; save each array to a file of its own"
         )));
     }
+    let untyped = matches!(descr, Literal::Text(text) if UNTYPED.contains(&type_code(text)));
     let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-    Ok(Stored { name, encoding, shape, file: path.into(), offset, bytes, column_major, big_endian })
+    Ok(Stored {
+        name,
+        encoding,
+        shape,
+        file: path.into(),
+        offset,
+        bytes,
+        column_major,
+        big_endian,
+        untyped,
+    })
 }
 
 /// Turns a shape that counts bytes into one that counts their FP4 elements.
@@ -131,13 +145,13 @@ fn element_type(descr: &Literal, untyped: Option<DType>) -> Result<(Encoding, bo
         },
         _ => return Err(structured()),
     };
-    let code = text.trim_start_matches(['<', '>', '|', '=']);
+    let code = type_code(text);
     let encoding = match (field, code) {
         (Some(name), _) => {
             let named = name.parse().ok().filter(|&dtype| code == word_code(dtype));
             Encoding::Number(named.ok_or_else(structured)?)
         }
-        (None, "V1" | "V2" | "f1") => {
+        (None, _) if UNTYPED.contains(&code) => {
             let width = if code == "V2" { 2 } else { 1 };
             let given = untyped.filter(|dtype| dtype.bits().div_ceil(8) == width);
             Encoding::Number(match (given, code) {
@@ -164,6 +178,11 @@ fn element_type(descr: &Literal, untyped: Option<DType>) -> Result<(Encoding, bo
         },
     };
     Ok((encoding, text.starts_with('>') && encoding.bits() > 8))
+}
+
+/// A type without its byte order.
+fn type_code(text: &str) -> &str {
+    text.trim_start_matches(['<', '>', '|', '='])
 }
 
 /// The unsigned integer that stores a type that NumPy lacks.
