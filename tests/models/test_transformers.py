@@ -122,3 +122,39 @@ def test_sharded_f32_models_of_other_kinds_load(cli, tmp_path, architecture, sch
         result = load(loader, tmp_path / "scaled")(**inputs)[0].float()
         expected = load(loader, tmp_path / "decoded")(**inputs)[0]
     assert (result - expected).norm() < 0.03 * expected.norm()
+
+
+def loading_error(cli, tmp_path, original, inputs, *options):
+    """How far the quantized model is from our own decoding of it, and the conversion's notes."""
+    original.save_pretrained(tmp_path / "original")
+    report = cli("convert", tmp_path / "original", tmp_path / "scaled", *options)
+    cli("convert", tmp_path / "scaled", tmp_path / "decoded", "--to", "f32")
+    with torch.no_grad():
+        result = load(type(original), tmp_path / "scaled")(**inputs)[0].float()
+        expected = load(type(original), tmp_path / "decoded")(**inputs)[0]
+    return (result - expected).norm() / expected.norm(), report["notes"]
+
+
+# 32 does not divide the columns of the tower's fc2, so that is left alone.
+TOWER = SMALL | {"intermediate_size": 48, "image_size": 16, "patch_size": 8}
+
+
+@pytest.mark.parametrize("keep", ["*language*q_proj*", "*vision*q_proj*"])
+@pytest.mark.parametrize(
+    ("kind", "config"),
+    [("Gemma3", {"mm_tokens_per_image": 4}), ("Llava", {"vision_feature_layer": -1})],
+)
+def test_skipped_layers_load_where_the_loader_renames_them(cli, tmp_path, kind, config, keep):
+    kind = getattr(transformers, f"{kind}ForConditionalGeneration")
+    text = SMALL | {"vocab_size": 100, "num_key_value_heads": 2, "head_dim": 32}
+    torch.manual_seed(0)
+    original = kind(
+        kind.config_class(text_config=text, vision_config=TOWER.copy(), image_token_index=99, **config)
+    )
+    inputs = {
+        "input_ids": torch.tensor([[3, 4, 99, 99, 99, 99, 5, 6]]),
+        "pixel_values": torch.randn(1, 3, 16, 16),
+    }
+    error, notes = loading_error(cli, tmp_path, original, inputs, "--to", "mxfp8", "--keep", keep)
+    assert error < 0.03
+    assert not any("matches no tensor" in note for note in notes)

@@ -162,6 +162,21 @@ fn only_linear_layers_are_quantized_and_the_others_are_ignored() {
 }
 
 #[test]
+fn skipped_layers_are_also_ignored_by_endings_of_their_own() {
+    let scratch = Scratch::new();
+    let names = [
+        "language_model.model.layers.0.q_proj.weight",
+        "tower.vision_model.encoder.layers.0.q_proj.weight",
+        "tower.vision_model.encoder.layers.0.fc+2.weight",
+    ];
+    scratch.write_model("in", CONFIG, &[&names.map(|name| (name, random(1, &[2, 32])))]);
+    scratch.ok("convert in out --to mxfp8 --keep language* --keep *fc*");
+    let ignore = &scratch.read_json("out/config.json")["quantization_config"]["ignore"];
+    let pattern = json!(r"re:(.*\.)?(fc\+2|language_model\.(model\.)?layers\.0\.q_proj)$");
+    assert!(ignore.as_array().unwrap().contains(&pattern), "{ignore}");
+}
+
+#[test]
 fn fused_layers_share_a_global_scale_across_shards() {
     let scratch = Scratch::new();
     let weight = |name, amax| (name, floats(&[1, 16], &[amax; 16]));

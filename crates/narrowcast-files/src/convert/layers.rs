@@ -1,6 +1,6 @@
 //! Which weights of a model are quantized, told from their names.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use narrowcast::{DType, Scheme};
 
@@ -45,6 +45,8 @@ const FUSED: [&[&str]; 8] = [
     &["w1", "w3"],
     &["wi_0", "wi_1"],
 ];
+/// Parts that a loader may drop from the middle of a module's name.
+const WRAPPERS: [&str; 3] = ["model", "vision_model", "text_model"];
 /// `fp8-channel` holds a whole row in memory.
 const LONGEST_ROW: usize = 1 << 22;
 
@@ -102,10 +104,51 @@ pub fn ignore_list(skipped: &[&str], quantized: &HashSet<&str>) -> Vec<String> {
         skipped.iter().filter(|&&module| module != "lm_head").map(|&module| module.to_owned()),
     );
     ignore.push(format!(r"re:(.*\.)?({}|\w+_head)(\..*)?$", HEADS.join("|")));
+    ignore.extend(renaming_proof_pattern(skipped, quantized));
     // Loaded without its head, a model loses the first part of its modules' names.
     let bare = |module: &str| Some(module.split_once('.')?.1.to_owned());
     let taken: HashSet<String> = quantized.iter().filter_map(|module| bare(module)).collect();
     let aliases = skipped.iter().filter_map(|module| bare(module));
     ignore.extend(aliases.filter(|alias| !taken.contains(alias) && !quantized.contains(&**alias)));
     ignore
+}
+
+/// Matches the skipped modules by the shortest endings that no quantized module has. transformers
+/// renames modules as it loads, as from `language_model.model.X` to `model.language_model.X`.
+fn renaming_proof_pattern(skipped: &[&str], quantized: &HashSet<&str>) -> Option<String> {
+    let mut unshared: HashSet<String> =
+        skipped.iter().flat_map(|module| endings(module)).map(|(_, key)| key).collect();
+    for module in quantized {
+        for (_, key) in endings(module) {
+            unshared.remove(&key);
+        }
+    }
+    let shortest = |&module| endings(module).find(|(_, key)| unshared.contains(key));
+    let choices: BTreeSet<String> =
+        skipped.iter().filter_map(shortest).map(|(ending, _)| pattern_of(ending)).collect();
+    (!choices.is_empty()).then(|| format!(r"re:(.*\.)?({})$", Vec::from_iter(choices).join("|")))
+}
+
+/// A name's endings, the shortest first, each with what is left of it without wrappers.
+fn endings(module: &str) -> impl Iterator<Item = (&str, String)> {
+    let starts = module.rmatch_indices('.').map(|(dot, _)| dot + 1).chain([0]);
+    starts.map(|start| &module[start..]).map(|ending| {
+        (ending, ending.split_inclusive('.').filter(|part| !is_wrapper(part)).collect())
+    })
+}
+
+/// `part` has its dot, so that a name's last part is no wrapper.
+fn is_wrapper(part: &str) -> bool {
+    part.strip_suffix('.').is_some_and(|part| WRAPPERS.contains(&part))
+}
+
+/// A regular expression for a name, with or without its wrappers.
+fn pattern_of(name: &str) -> String {
+    let escape =
+        |c: char| (c.is_ascii_punctuation() && c != '_').then_some('\\').into_iter().chain([c]);
+    let parts = name.split_inclusive('.').map(|part| {
+        let escaped: String = part.chars().flat_map(escape).collect();
+        if is_wrapper(part) { format!("({escaped})?") } else { escaped }
+    });
+    parts.collect()
 }
