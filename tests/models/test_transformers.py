@@ -158,3 +158,15 @@ def test_skipped_layers_load_where_the_loader_renames_them(cli, tmp_path, kind, 
     error, notes = loading_error(cli, tmp_path, original, inputs, "--to", "mxfp8", "--keep", keep)
     assert error < 0.03
     assert not any("matches no tensor" in note for note in notes)
+
+
+@pytest.mark.parametrize("scheme", ["fp8-tensor", "fp8-channel", "mxfp4"])
+def test_a_mixture_of_experts_loads_in_the_schemes_without_a_warning(cli, tmp_path, scheme):
+    torch.manual_seed(0)
+    config = transformers.MixtralConfig(
+        vocab_size=100, num_key_value_heads=2, num_local_experts=2, **SMALL
+    )
+    original = transformers.MixtralForCausalLM(config)
+    error, notes = loading_error(cli, tmp_path, original, IDS, "--to", scheme)
+    assert error < 0.03
+    assert not any("experts" in note for note in notes)

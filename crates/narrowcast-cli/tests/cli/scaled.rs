@@ -355,3 +355,14 @@ fn only_the_standard_policy_lets_an_infinity_become_nan() {
     let total = &scratch.json("convert in out --to f16 --overflow saturate")["total"];
     assert_eq!([&total["count"], &total["infinite"]], [32, 1]);
 }
+
+#[test]
+fn a_scheme_whose_experts_transformers_misreads_gets_a_note() {
+    let scratch = Scratch::new();
+    scratch.write_model("in", CONFIG, &[&[("mlp.experts.0.w1.weight", random(1, &[2, 32]))]]);
+    let noted = SCHEMES.into_iter().filter(|scheme| {
+        let report = scratch.json(&format!("convert in out --to {scheme} --dry-run"));
+        report["notes"].to_string().contains("mixture of experts")
+    });
+    assert_eq!(Vec::from_iter(noted), ["fp8-block", "mxfp8", "nvfp4"]);
+}

@@ -12,6 +12,9 @@ pub const CONV1D_MODELS: [&str; 5] =
 
 /// Models that transformers cannot load in FP4, because it reads `.weight` while loading them.
 pub const NO_FP4_MODELS: [&str; 2] = ["t5", "falcon"];
+/// The schemes in which transformers decodes a mixture's experts. It fails on scales for blocks of
+/// FP8, and drops NVFP4's global scale.
+pub const EXPERT_SCHEMES: [Scheme; 3] = [Scheme::Fp8Tensor, Scheme::Fp8Channel, Scheme::Mxfp4];
 /// The types that a model runs in.
 pub const MODEL_TYPES: [DType; 3] = [DType::F32, DType::Bf16, DType::F16];
 
@@ -53,6 +56,10 @@ const LONGEST_ROW: usize = 1 << 22;
 /// The module of a tensor that may be a linear layer's weight.
 pub fn module_of(tensor: &Stored) -> Option<&str> {
     tensor.name.strip_suffix(".weight").filter(|_| tensor.shape.len() == 2)
+}
+
+pub fn is_expert(module: &str) -> bool {
+    module.split('.').any(|part| part == "experts")
 }
 
 /// Why a float tensor is not quantized, if it is not.

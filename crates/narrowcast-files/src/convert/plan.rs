@@ -160,6 +160,19 @@ impl Planner<'_> {
                         "transformers 5.27 fails to load a {name:?} model in FP4; it loads FP8"
                     ));
                 }
+                if !layers::EXPERT_SCHEMES.contains(&scheme)
+                    && quantized.iter().any(|module| layers::is_expert(module))
+                {
+                    notes.push(format!(
+                        "transformers 5.27 {} a mixture of experts in {scheme}; it loads {}",
+                        if scheme == Scheme::Nvfp4 {
+                            "computes nonsense from"
+                        } else {
+                            "fails to load"
+                        },
+                        layers::EXPERT_SCHEMES.map(Scheme::name).join(", ")
+                    ));
+                }
                 config.set_quantization(scheme, &layers::ignore_list(&skipped, &quantized))?;
             }
         }
