@@ -16,7 +16,7 @@ def convert(
     target: str | os.PathLike[str],
     to: Format = "bf16",
     *,
-    from_dtype: Format = None,
+    source_dtype: Format = None,
     rounding: str = "nearest-even",
     overflow: str = "refuse",
     seed: int | None = None,
@@ -30,18 +30,19 @@ def convert(
 ) -> dict[str, Any]:
     """Convert a .safetensors file, a .npy file or a model folder, as `narrowcast convert` does.
 
-    The target appears whole or not at all. Each keyword is the flag of that name.
+    The target appears whole or not at all. Keywords mean what the command's flags do.
 
     Args:
         to: A format, or for a model folder a scheme such as "mxfp4".
-        from_dtype: The format of a .npy file that does not state its own (`--from`).
+        source_dtype: The format of a .npy file that does not state its own (`--from`).
         overflow: "refuse" raises ValueError where a value would overflow or be lost. "standard"
             and "saturate" are as in `cast`.
         seed: For stochastic rounding. None draws a fresh one; the command line uses 0.
         keep: Globs that name tensors to leave as they are.
         scale_rule: As in `quantize`.
         tensor: The one tensor to take from a checkpoint, or the name for a .npy file's array.
-        dry_run: Report, and write nothing.
+        dry_run: Report, and write nothing. A tensor that would be refused raises nothing: its
+            "fate" is "refused".
         force: Replace an existing target.
         executor: Converts the shards side by side, to the same bytes. Its workers need narrowcast,
             and must see both paths. For a Dask cluster, pass `client.get_executor()`.
@@ -62,7 +63,7 @@ def convert(
             source,
             target,
             to=to,
-            from_dtype=from_dtype,
+            source_dtype=source_dtype,
             options=_native.make_options(threads, rounding, "standard" if refuse else policy, seed),
             refuse=refuse,
             keep=[keep] if isinstance(keep, str) else list(keep),

@@ -83,7 +83,7 @@ def test_files(model, tmp_path):
 
     x = normal(3, 5).astype("float8_e4m3fn")
     np.save(tmp_path / "x.npy", x)
-    nc.convert(tmp_path / "x.npy", tmp_path / "y.npy", BF16, from_dtype=x.dtype)
+    nc.convert(tmp_path / "x.npy", tmp_path / "y.npy", BF16, source_dtype=x.dtype)
     assert_same_bits(nc.cast(np.load(tmp_path / "y.npy"), "f32"), x.astype(np.float32))
     nc.convert(shard, tmp_path / "y.npy", "f32", tensor=name, force=True)
     assert_same_bits(np.load(tmp_path / "y.npy"), tensor.numpy())
@@ -131,8 +131,28 @@ def test_errors(model, tmp_path):
         nc.convert(model, out, executor=4)
     assert names(tmp_path) == ["model"]
     nc.convert(model, out)
-    with pytest.raises(FileExistsError, match="force"):
+    with pytest.raises(FileExistsError, match="force=True"):
         nc.convert(model, out)
+
+
+def test_errors_name_keywords_and_leave_the_users_text_alone(tmp_path):
+    source, out = tmp_path / 'a" --force.npy', tmp_path / "out.npy"
+
+    def message(**keywords):
+        with pytest.raises(ValueError, match="npy") as raised:
+            nc.convert(source, out, "f16", **keywords)
+        return str(raised.value)
+
+    np.save(source, np.float32([1e6]))
+    name = r'"\" --to f16\\"'
+    assert message(tensor='" --to f16\\') == (
+        f"{source}: tensor {name}: 1 value exceeds f16's 65504 (largest 1000000); "
+        f'use to="bf16", keep={name} or overflow="saturate"'
+    )
+    assert message(source_dtype="bf16").endswith("leave out source_dtype=")
+    assert "scale_rule= needs" in message(scale_rule="best")
+    np.save(source, np.zeros(1, "V1"))
+    assert message().endswith('such as source_dtype="e4m3"')
 
 
 @unix_only

@@ -28,8 +28,10 @@ pub enum ErrorKind {
     Exists,
     /// An input breaks the rules of its format, or its parts disagree.
     Malformed,
-    /// An input is beyond one of the [`limits`](crate::limits).
+    /// An input is beyond a limit, such as on the size of a header or the number of tensors.
     Limit,
+    /// There is too little memory.
+    Memory,
     /// An input is valid, but cannot be read or converted as asked.
     Unsupported,
     /// The options are wrong, alone or for this input.
@@ -98,6 +100,13 @@ impl Error {
         self
     }
 
+    /// Rewrites the message, but not the names of the file and the tensor. Any other text from the
+    /// user or a file is in double quotes there.
+    #[doc(hidden)]
+    pub fn reworded(self, reword: impl FnOnce(&str) -> String) -> Self {
+        Self { message: reword(&self.message), ..self }
+    }
+
     /// Which kind of error this is.
     pub fn kind(&self) -> ErrorKind {
         self.kind
@@ -120,6 +129,23 @@ impl std::error::Error for Error {}
 
 impl From<narrowcast::Error> for Error {
     fn from(error: narrowcast::Error) -> Self {
-        Self::option(error.to_string())
+        let is_memory = error.kind() == narrowcast::ErrorKind::Memory;
+        Self::new(if is_memory { ErrorKind::Memory } else { ErrorKind::Option }, error.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use narrowcast::{DType, Tensor};
+
+    use super::*;
+
+    #[test]
+    fn a_failed_allocation_has_its_own_kind() {
+        const HUGE: usize = isize::MAX as usize / 16;
+        let error = Error::from(Tensor::zeros(DType::U8, [HUGE]).unwrap_err());
+        assert_eq!(error.kind(), ErrorKind::Memory);
+        let error = crate::reader::grown(&mut Vec::new(), HUGE).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Memory);
     }
 }

@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind, Result};
 pub fn grown(buffer: &mut Vec<u8>, len: usize) -> Result<&mut [u8]> {
     if let Some(more) = len.checked_sub(buffer.len()) {
         let no_memory =
-            |_| Error::new(ErrorKind::Limit, format!("{len} bytes do not fit in memory"));
+            |_| Error::new(ErrorKind::Memory, format!("{len} bytes do not fit in memory"));
         buffer.try_reserve_exact(more).map_err(no_memory)?;
         buffer.resize(len, 0);
     }

@@ -15,13 +15,13 @@ use crate::options::{Options, isa};
 /// Converts `source`, and returns the report as JSON. `spread`, if given, takes a list of tasks
 /// and returns what `run_task` makes of each.
 #[pyfunction]
-#[pyo3(signature = (source, target, *, to, from_dtype, options, refuse, keep, scale_rule, tensor, dry_run, force, spread))]
+#[pyo3(signature = (source, target, *, to, source_dtype, options, refuse, keep, scale_rule, tensor, dry_run, force, spread))]
 #[expect(clippy::too_many_arguments, reason = "they are keywords in Python")]
 pub fn convert(
     source: PathBuf,
     target: PathBuf,
     to: &Bound<'_, PyAny>,
-    from_dtype: Option<&Bound<'_, PyAny>>,
+    source_dtype: Option<&Bound<'_, PyAny>>,
     options: &Options,
     refuse: bool,
     keep: Vec<String>,
@@ -43,7 +43,7 @@ pub fn convert(
     if !refuse {
         convert = convert.overflow(options.overflow);
     }
-    if let Some(dtype) = from_dtype {
+    if let Some(dtype) = source_dtype {
         convert = convert.source_dtype(dtype::parse(dtype)?);
     }
     if let Some(rule) = scale_rule {
