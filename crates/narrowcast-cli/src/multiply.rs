@@ -17,8 +17,10 @@ use crate::{Result, Status, print};
 #[command(allow_negative_numbers = true)]
 pub struct Args {
     /// A .npy file, a PNG image, or a number such as 0.5 or 2/3
+    #[arg(allow_hyphen_values = true)]
     a: OsString,
     /// Another. Shapes broadcast as in NumPy, and a grey mask spreads over colour channels
+    #[arg(allow_hyphen_values = true)]
     b: OsString,
     /// The .npy or PNG file to make
     #[arg(value_name = "OUT")]

@@ -151,12 +151,18 @@ pub fn rows<'a, T, K: Hash + Eq>(
     rows
 }
 
-/// A name with `*` for each part that is a number, and for a number that ends it.
+/// A name with `*` for each number between dots or underscores, and for a number that ends it.
 fn without_numbers(name: &str) -> String {
+    const SEPARATORS: [char; 2] = ['.', '_'];
     let is_digit = |c: char| c.is_ascii_digit();
     let stem = name.trim_end_matches(is_digit);
-    let parts = stem
-        .split('.')
-        .map(|part| if !part.is_empty() && part.chars().all(is_digit) { "*" } else { part });
-    parts.collect::<Vec<_>>().join(".") + if stem.len() < name.len() { "*" } else { "" }
+    let parts = stem.split_inclusive(SEPARATORS).flat_map(|part| {
+        let rest = part.trim_start_matches(is_digit);
+        if rest.len() < part.len() && rest.starts_with(SEPARATORS) {
+            ["*", rest]
+        } else {
+            ["", part]
+        }
+    });
+    parts.chain((stem.len() < name.len()).then_some("*")).collect()
 }

@@ -71,6 +71,7 @@ fn a_final_slash_or_dot_skips_no_check() {
     scratch.refuses("convert model notes/.. --to bf16 --force", &["does not exist"]);
     scratch.refuses("convert model model/.. --to bf16 --force", &["replace the input"]);
     scratch.ok("convert model new/. --to bf16");
+    scratch.ok("convert model new/../new --to bf16 --force");
     scratch.refuses("convert model new/. --to bf16", &["the output exists"]);
 }
 

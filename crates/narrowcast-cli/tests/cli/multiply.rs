@@ -169,6 +169,12 @@ fn arrays_broadcast_round_and_overflow_as_asked() {
         &[0xc0, 0xbf, 0xff, 0xc2],
     );
 
+    for factors in ["column.npy -1/2", "-1/2 column.npy", "column.npy -.5", "-5e-1 column.npy"] {
+        let line = format!("--to bf16 {factors}");
+        assert_array(&scratch, &line, ["bf16", "(2, 1)"], &[0xc0, 0xbf, 0xff, 0xc2]);
+    }
+    scratch.refuses("multiply column.npy --forse new.npy", &["--forse"]);
+
     scratch.write("gains.npy", array("'|u1'", "(3,)", &[2, 1, 0]));
     assert_image(&scratch, "photo.png gains.npy", Rgb, &[20, 20, 0, 255, 101, 0]);
     scratch.write("bytes.npy", array("'<V1'", "()", &[0x38]));

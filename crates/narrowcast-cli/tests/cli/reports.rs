@@ -141,6 +141,16 @@ fn with_many_tensors() -> Scratch {
 }
 
 #[test]
+fn numbers_between_underscores_are_shortened_too() {
+    let scratch = Scratch::new();
+    let names =
+        Vec::from_iter((0..100).map(|n| format!("lora_{}_to_{}_q2.weight", n / 10, n % 10)));
+    let tensors = Vec::from_iter(names.iter().map(|name| (&**name, random(1, &[2]))));
+    scratch.write("in", safetensors(&tensors));
+    assert_mentions(&scratch.ok("inspect in"), &["lora_*_to_*_q2.weight (x100)"]);
+}
+
+#[test]
 fn long_tables_are_shortened_unless_all_is_asked_for() {
     let scratch = with_many_tensors();
     scratch.ok("convert in out --to bf16");
