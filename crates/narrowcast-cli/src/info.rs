@@ -22,7 +22,7 @@ pub fn run(args: Args) -> Result<Status> {
     let threads = narrowcast::available_threads();
     let devices = narrowcast_gpu::devices();
     if args.json {
-        let describe = |device: &DeviceInfo| json!({"id": device.id().to_string(), "name": device.name(), "memory": device.memory()});
+        let describe = |device: &DeviceInfo| json!({"id": device.id().to_string(), "name": device.name(), "memory_bytes": device.memory()});
         print::json(&json!({
             "version": version, "isa": isa, "available": available, "threads": threads,
             "devices": devices.iter().map(describe).collect::<Vec<_>>(),

@@ -71,7 +71,7 @@ fn table(inspection: &Inspection, all: bool) -> Table {
             statistics.max.map_or("-".into(), print::number),
             statistics.nan.to_string(),
             statistics.infinite.to_string(),
-            statistics.fits.last().unwrap_or(&"-").to_string(),
+            statistics.fits.last().map_or("-".into(), DType::to_string),
         ]);
     }
     table
@@ -114,10 +114,8 @@ fn summarize(inspection: &Inspection, all: bool) -> Result<()> {
             "floats from {min} to {max}, {} NaN, {} infinite",
             total.nan, total.infinite
         ));
-        lines.push(format!(
-            "without overflow they fit {}",
-            [&["f64"], &total.fits[..]].concat().join(", ")
-        ));
+        let fits: String = total.fits.iter().map(|dtype| format!(", {dtype}")).collect();
+        lines.push(format!("without overflow they fit f64{fits}"));
     }
     let shown = if all { problems.len() } else { problems.len().min(SHORT_TABLE) };
     lines.extend(problems[..shown].iter().map(|problem| format!("problem: {problem}")));

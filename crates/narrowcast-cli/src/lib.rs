@@ -1,5 +1,5 @@
-//! The `narrowcast` command as a function, so that the Python package can offer it too.
-//! This crate holds arguments and printing; the work is done by the other narrowcast crates.
+//! The `narrowcast` command: its arguments and printing. The other narrowcast crates do the work.
+//! This library exists so that the Python package can offer the command too, and has no stable API.
 
 mod compare;
 mod convert;
@@ -52,6 +52,7 @@ enum Command {
 /// ```
 /// assert_eq!(narrowcast_cli::run(["narrowcast", "info"].map(Into::into)), 0);
 /// ```
+#[doc(hidden)]
 pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
     let status = match Cli::try_parse_from(args) {
         Ok(cli) => dispatch(cli.command).unwrap_or_else(|error| {

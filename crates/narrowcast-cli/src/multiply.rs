@@ -89,7 +89,7 @@ pub fn run(args: Args) -> Result<Status> {
         .isa(options::isa()?);
     let mut job = MultiplyFiles::new(multiply).force(args.force);
     if let Some(dtype) = args.to {
-        job = job.output_dtype(dtype);
+        job = job.to(dtype);
     }
     if let Some(dtype) = args.from {
         job = job.source_dtype(dtype);

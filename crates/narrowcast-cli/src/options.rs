@@ -26,7 +26,7 @@ impl RoundingOptions {
 
 #[derive(clap::Args)]
 pub struct MachineOptions {
-    /// The most threads to use; 0 means one for each core
+    /// The most threads to use; 0 means one for each core. convert stops at 16
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub threads: usize,
     /// Where to compute: cpu, opencl[:N] or cuda[:N]
@@ -50,7 +50,7 @@ pub struct SurveyOptions {
     /// Print everything as JSON
     #[arg(long)]
     pub json: bool,
-    /// The most threads to use; 0 means one for each core
+    /// The most threads to use, up to 16; 0 means one for each core
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub threads: usize,
 }

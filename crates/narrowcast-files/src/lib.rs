@@ -25,7 +25,6 @@ mod convert;
 mod error;
 mod inspect;
 mod json;
-pub mod limits;
 mod monitor;
 mod multiply;
 mod npy;
@@ -40,12 +39,17 @@ mod stored;
 mod tile;
 
 pub use compare::{Compare, Comparison, TensorDifference, Verdict};
-pub use convert::{Convert, Fate, Job, Report, Target, TensorReport, run_task};
+pub use convert::{Convert, Fate, Report, Target, TensorReport};
 pub use error::{Error, ErrorKind, Result};
 pub use inspect::{Inspect, Inspection, Statistics, TensorSummary};
 pub use monitor::Monitor;
 pub use multiply::{Factor, MultiplyFiles, Product};
 
-/// The parsers, for the fuzz targets. Not covered by the compatibility promise.
+// Hidden items serve narrowcast's other crates, its tests and its fuzz targets. They are not
+// covered by the compatibility promise.
+#[doc(hidden)]
+pub use convert::{Job, run_task};
 #[doc(hidden)]
 pub mod fuzzing;
+#[doc(hidden)]
+pub mod limits;

@@ -33,7 +33,7 @@ impl Default for Machine {
 /// The setters for a builder's `machine`.
 macro_rules! machine_options {
     () => {
-        /// The most threads to use; 0, the default, means one for each core.
+        /// The most threads to use, up to 16; 0, the default, means one for each core.
         pub fn threads(mut self, threads: usize) -> Self {
             self.machine.threads = threads;
             self

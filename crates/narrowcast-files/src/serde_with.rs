@@ -1,6 +1,6 @@
 //! JSON forms of narrowcast's types.
 
-use narrowcast::Loss;
+use narrowcast::{DType, Loss};
 use serde::{Serialize, Serializer};
 
 /// A value as its name.
@@ -21,6 +21,10 @@ pub mod name {
     {
         String::deserialize(from)?.parse().map_err(de::Error::custom)
     }
+}
+
+pub fn names<S: Serializer>(dtypes: &[DType], to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(dtypes.iter().map(|dtype| dtype.name()))
 }
 
 /// The figures of the loss report. serde_json writes `null` for one that is not finite.

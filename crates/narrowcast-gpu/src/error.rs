@@ -5,7 +5,7 @@ use std::fmt;
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The text names no device.
-    Name,
+    Option,
     /// The OpenCL or CUDA driver, or NVRTC, is not installed.
     NoDriver,
     /// The driver has no device with that number.

@@ -35,7 +35,7 @@ impl FromStr for DeviceId {
             ("opencl", Ok(number)) => Ok(Self::OpenCl(number)),
             ("cuda", Ok(number)) => Ok(Self::Cuda(number)),
             _ => Err(Error::new(
-                ErrorKind::Name,
+                ErrorKind::Option,
                 format!("{text:?} is not a device; use cpu, opencl, opencl:N, cuda or cuda:N"),
             )),
         }

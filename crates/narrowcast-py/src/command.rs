@@ -29,7 +29,7 @@ pub fn info(py: Python<'_>) -> Result<Bound<'_, PyDict>> {
     let devices = py.detach(narrowcast_gpu::devices).into_iter().map(|device| {
         let names = [("id", device.id().to_string()), ("name", device.name().to_owned())];
         let entry = names.into_py_dict(py)?;
-        entry.set_item("memory", device.memory())?;
+        entry.set_item("memory_bytes", device.memory())?;
         Ok(entry)
     });
     info.set_item("devices", devices.collect::<PyResult<Vec<_>>>()?)?;

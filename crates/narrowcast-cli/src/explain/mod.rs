@@ -156,12 +156,12 @@ fn outcome(format: Format, value: f64, stored: f64, error: f64) -> &'static str 
     let rounded = Encoder::new(format, Rounding::NearestEven, false).encode(value, 0);
     match value {
         _ if value.is_nan() && stored.is_nan() => "exact",
-        _ if value.is_nan() => "no NaN",
-        _ if value < 0.0 && !format.is_signed() => "no sign",
-        _ if value.is_infinite() && stored != value => "no infinity",
+        _ if value.is_nan() => "no-nan",
+        _ if value < 0.0 && !format.is_signed() => "no-sign",
+        _ if value.is_infinite() && stored != value => "no-infinity",
         _ if value.is_infinite() => "exact",
         _ if rounded.overflowed || stored.is_infinite() => "overflow",
-        0.0 if stored != 0.0 => "no zero",
+        0.0 if stored != 0.0 => "no-zero",
         _ if stored == 0.0 && value != 0.0 => "underflow",
         _ if error == 0.0 => "exact",
         _ => "rounded",

@@ -69,14 +69,14 @@ fn values_that_a_format_lacks_are_named() {
         ("100", "e2m1", json!(["normal", "overflow", 4.0, null])),
         ("1e999999999999999999999", "e2m1", json!(["normal", "overflow", 4.0, null])),
         ("-1e-999", "e2m1", json!(["zero", "underflow", -0.5, 0.5])),
-        ("-inf", "e2m1", json!(["normal", "no infinity", null, -4.0])),
-        ("nan", "e2m1", json!(["zero", "no NaN", -0.5, 0.5])),
+        ("-inf", "e2m1", json!(["normal", "no-infinity", null, -4.0])),
+        ("nan", "e2m1", json!(["zero", "no-nan", -0.5, 0.5])),
         ("nan", "f16", json!(["nan", "exact", null, null])),
     ] {
         assert_eq!(fields(value, format, "class outcome below above"), expected, "{value}");
     }
-    assert_eq!(fields("-1", "e8m0", "code sign outcome"), json!(["0xff", "", "no sign"]));
-    assert_eq!(fields("0", "e8m0", "code below outcome"), json!(["0x00", null, "no zero"]));
+    assert_eq!(fields("-1", "e8m0", "code sign outcome"), json!(["0xff", "", "no-sign"]));
+    assert_eq!(fields("0", "e8m0", "code below outcome"), json!(["0x00", null, "no-zero"]));
     assert_eq!(fields("1e999", "f64", "outcome"), json!(["overflow"]));
 }
 

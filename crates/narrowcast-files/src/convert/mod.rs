@@ -178,6 +178,7 @@ impl Convert {
 
     /// Hands each tile's cast to `cast`, which runs it elsewhere, such as on a GPU. The loss is
     /// still measured on the CPU. Scaled weights are then refused.
+    #[doc(hidden)]
     pub fn device(
         mut self,
         cast: impl Fn(&Cast, &View<'_>, &mut ViewMut<'_>) -> DeviceResult + Send + Sync + 'static,
@@ -192,6 +193,7 @@ impl Convert {
     }
 
     /// Checks the conversion and stages its output, so that other processes can write the shards.
+    #[doc(hidden)]
     pub fn prepare(&self, source: impl AsRef<Path>, target: impl AsRef<Path>) -> Result<Job> {
         if self.device.is_some() {
             return Err(Error::option("a device cannot be handed to other processes; use the CPU"));

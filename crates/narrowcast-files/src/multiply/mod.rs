@@ -2,6 +2,7 @@
 
 mod plan;
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -38,6 +39,7 @@ pub struct Product {
     /// Whether the last channel is transparency taken from the images, rather than a product.
     pub alpha: bool,
     /// How many of the factors were images.
+    #[doc(hidden)]
     pub images: usize,
 }
 
@@ -53,7 +55,7 @@ pub struct Product {
 /// # let folder = tempfile::tempdir()?;
 /// # let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../../samples/weights.npy");
 /// let (weights, half) = (Factor::File(source.into()), Factor::Number(0.5));
-/// let job = MultiplyFiles::new(Multiply::new()).output_dtype(DType::Bf16);
+/// let job = MultiplyFiles::new(Multiply::new()).to(DType::Bf16);
 /// let product = job.run(&weights, &half, folder.path().join("halved.npy"))?;
 /// assert_eq!(product.dtype, DType::Bf16);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
@@ -61,32 +63,34 @@ pub struct Product {
 #[derive(Clone)]
 pub struct MultiplyFiles {
     multiply: Multiply,
-    output_dtype: Option<DType>,
+    to: Option<DType>,
     source_dtype: Option<DType>,
     force: bool,
     monitor: Monitor,
     device: Option<Arc<DeviceMultiply>>,
 }
 
+impl fmt::Debug for MultiplyFiles {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MultiplyFiles")
+            .field("multiply", &self.multiply)
+            .field("to", &self.to)
+            .finish_non_exhaustive()
+    }
+}
+
 impl MultiplyFiles {
     /// A job with the scale, rounding, overflow policy and threads of `multiply`.
     pub fn new(multiply: Multiply) -> Self {
         let monitor = Monitor::new();
-        Self {
-            multiply,
-            output_dtype: None,
-            source_dtype: None,
-            force: false,
-            monitor,
-            device: None,
-        }
+        Self { multiply, to: None, source_dtype: None, force: false, monitor, device: None }
     }
 
     /// Sets the product's type. The default is [`DType::promote`]'s, or the image's where a PNG
     /// cannot hold that.
     #[must_use]
-    pub fn output_dtype(self, dtype: DType) -> Self {
-        Self { output_dtype: Some(dtype), ..self }
+    pub fn to(self, dtype: DType) -> Self {
+        Self { to: Some(dtype), ..self }
     }
 
     /// Sets the type of a .npy file that holds untyped bytes or, if neither does, raw integer words.
@@ -109,6 +113,7 @@ impl MultiplyFiles {
 
     /// Hands the multiplication to `multiply`, which runs it elsewhere, such as on a GPU.
     #[must_use]
+    #[doc(hidden)]
     pub fn device(
         self,
         multiply: impl Fn(&Multiply, [&View<'_>; 2], &mut ViewMut<'_>) -> DeviceResult
@@ -133,7 +138,7 @@ impl MultiplyFiles {
             let [a, b] = [a, b].map(Factor::name);
             Error::new(error.kind(), format!("{a} times {b}: {error}"))
         })?;
-        let dtype = self.output_dtype.map_or_else(|| usual_dtype(&operands, to_png), Ok)?;
+        let dtype = self.to.map_or_else(|| usual_dtype(&operands, to_png), Ok)?;
         let header = to_png.then(|| Header::new(dtype, &plan.shape, plan.picture));
         let header = header.transpose().map_err(|error| error.in_file(target))?;
         let result = self.compute(&plan, dtype)?;

@@ -22,7 +22,7 @@ fn names() {
     }
     for text in ["", "gpu", "cpu:0", "cuda:", "cuda:-1", "opencl:1:2", "cuda:99999999999999999999"]
     {
-        assert_fails(text.parse::<DeviceId>(), ErrorKind::Name, "opencl:N");
+        assert_fails(text.parse::<DeviceId>(), ErrorKind::Option, "opencl:N");
     }
     assert_fails(Device::open(DeviceId::Cpu), ErrorKind::NoDevice, "cpu");
 }
