@@ -149,7 +149,9 @@ def test_skipped_layers_load_where_the_loader_renames_them(cli, tmp_path, kind, 
     text = SMALL | {"vocab_size": 100, "num_key_value_heads": 2, "head_dim": 32}
     torch.manual_seed(0)
     original = kind(
-        kind.config_class(text_config=text, vision_config=TOWER.copy(), image_token_index=99, **config)
+        kind.config_class(
+            text_config=text, vision_config=TOWER.copy(), image_token_index=99, **config
+        )
     )
     inputs = {
         "input_ids": torch.tensor([[3, 4, 99, 99, 99, 99, 5, 6]]),
