@@ -1,9 +1,9 @@
 //! `narrowcast multiply`.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
 use narrowcast::{DType, Multiply, Overflow};
 use narrowcast_files::{Factor, MultiplyFiles};
 use serde_json::json;
@@ -17,11 +17,11 @@ use crate::{Result, Status, print};
 #[command(allow_negative_numbers = true)]
 pub struct Args {
     /// A .npy file, a PNG image, or a number such as 0.5 or 2/3
-    #[arg(allow_hyphen_values = true)]
-    a: OsString,
+    #[arg(value_parser = OsStringValueParser::new().try_map(factor), allow_hyphen_values = true)]
+    a: Factor,
     /// Another. Shapes broadcast as in NumPy, and a grey mask spreads over colour channels
-    #[arg(allow_hyphen_values = true)]
-    b: OsString,
+    #[arg(value_parser = OsStringValueParser::new().try_map(factor), allow_hyphen_values = true)]
+    b: Factor,
     /// The .npy or PNG file to make
     #[arg(value_name = "OUT")]
     target: PathBuf,
@@ -67,19 +67,18 @@ fn scale(text: &str) -> std::result::Result<f32, &'static str> {
     number(text).filter(|scale| scale.is_finite()).ok_or("give a finite f32, such as 0.5 or 1/255")
 }
 
-fn factor(argument: &OsString) -> Result<Factor> {
-    let path = Path::new(argument);
-    match argument.to_str().and_then(number) {
+/// A factor may start with a minus, so a mistyped option arrives here too.
+fn factor(argument: OsString) -> std::result::Result<Factor, &'static str> {
+    let (text, path) = (argument.to_string_lossy(), PathBuf::from(&argument));
+    match number(&text) {
         Some(number) => Ok(Factor::Number(number)),
-        None if path.exists() || path.extension().is_some() => Ok(Factor::File(path.into())),
-        None => {
-            Err(format!("{argument:?} is neither a file nor a number such as 0.5 or 2/3").into())
-        }
+        None if text.starts_with("--") && !path.exists() => Err("there is no such option"),
+        None if path.exists() || path.extension().is_some() => Ok(Factor::File(path)),
+        None => Err("it is neither a file nor a number such as 0.5 or 2/3"),
     }
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let (a, b) = (factor(&args.a)?, factor(&args.b)?);
     let scale = args.scale.unwrap_or(1.0);
     let multiply = Multiply::new()
         .scale(scale)
@@ -101,7 +100,7 @@ pub fn run(args: Args) -> Result<Status> {
             Ok(device.download(&result, target)?)
         });
     }
-    let product = watch(|monitor| job.monitor(monitor).run(&a, &b, &args.target))?;
+    let product = watch(|monitor| job.monitor(monitor).run(&args.a, &args.b, &args.target))?;
 
     let (output, dtype, shape) =
         (args.target.to_string_lossy(), product.dtype.name(), product.shape);

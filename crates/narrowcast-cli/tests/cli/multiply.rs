@@ -173,7 +173,7 @@ fn arrays_broadcast_round_and_overflow_as_asked() {
         let line = format!("--to bf16 {factors}");
         assert_array(&scratch, &line, ["bf16", "(2, 1)"], &[0xc0, 0xbf, 0xff, 0xc2]);
     }
-    scratch.refuses("multiply column.npy --forse new.npy", &["--forse"]);
+    scratch.refuses("multiply --scal=0.5 column.npy 2 new.npy", &["--scal=0.5", "no such option"]);
 
     scratch.write("gains.npy", array("'|u1'", "(3,)", &[2, 1, 0]));
     assert_image(&scratch, "photo.png gains.npy", Rgb, &[20, 20, 0, 255, 101, 0]);
