@@ -103,7 +103,7 @@ def convert(
     target: str | os.PathLike[str],
     *,
     to: Format,
-    from_dtype: Format,
+    source_dtype: Format,
     options: Options,
     refuse: bool,
     keep: list[str],
