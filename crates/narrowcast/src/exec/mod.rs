@@ -1,19 +1,19 @@
 //! Runs a pipeline over views: in blocks that fit the cache, and on threads.
 
+mod draws;
 mod feed;
 mod scratch;
 mod threads;
 
-use narrowcast_core::Rounding;
-use narrowcast_core::raw::Noise;
 use smallvec::SmallVec;
 
+pub(crate) use self::draws::Dealer;
 use self::feed::{Feed, Supply};
 pub(crate) use self::scratch::with_buffers;
 use self::threads::THREADED;
 pub use self::threads::available_threads;
 pub(crate) use self::threads::{in_order, workers};
-use crate::kernel::{Io, Pipeline, Spec, noise};
+use crate::kernel::{Draws, Io, Pipeline};
 use crate::simd::{DefaultEnvironment, Output, PREFETCH};
 use crate::view::{Plan, Sink, Source, Target, View, ViewMut, Walk, as_one_block};
 
@@ -22,9 +22,6 @@ const CACHE_BYTES: usize = 16 << 20;
 
 /// The bytes of buffers for a block, which stay in the first-level cache.
 const BLOCK_BYTES: usize = 8 << 10;
-
-/// Memory idles while noise is made, so those blocks are short enough for prefetches to bridge.
-const NOISY_BLOCK: usize = 1024;
 
 /// The bytes of buffers for a block of a transposed loop, which needs long runs in both directions.
 const TILE_BYTES: usize = 64 << 10;
@@ -49,8 +46,10 @@ pub(crate) fn run(
         return;
     }
     plan.sort();
-    let strips =
-        if plan.axes.len() > 1 { plan.strips(Target::planned(output, &plan).lead()) } else { None };
+    let bits = inputs.iter().map(|view| view.dtype().bits()).sum::<u32>() + output.dtype().bits();
+    let lead =
+        if leaves_cache(plan.len(), bits) { Target::planned(output, &plan).lead() } else { 0 };
+    let strips = plan.strips(lead);
     for part in strips.as_deref().unwrap_or(std::slice::from_ref(&plan)) {
         let mut target = Target::planned(output, part);
         let mut sources = SmallVec::<[Source<'_>; 2]>::new();
@@ -79,42 +78,13 @@ pub(crate) fn run_at_once(
     let Some((inputs, output)) = as_one_block(inputs, output) else { return false };
     let _environment = DefaultEnvironment::enter();
     let output = Output::cached(output);
-    pipeline.run(Io { count, inputs, noise: &[], output, prefetch: PREFETCH }, &mut []);
+    pipeline.run(Io { count, inputs, noise: Draws::NONE, output, prefetch: PREFETCH }, &mut []);
     true
 }
 
-/// Fills `sink` from `sources`, in their order. Stochastic rounding needs `indices`.
-pub(crate) fn map(
-    pipeline: &Pipeline,
-    sources: &[Source<'_>],
-    indices: Option<&Walk>,
-    sink: Sink<'_>,
-    threads: usize,
-) {
-    let indices = indices.filter(|_| pipeline.spec.is_stochastic());
-    Job { pipeline, sources, indices, tiled: false }.run(sink, threads);
-}
-
-/// The noise of `len` elements from `position`, or nothing if the mode needs none.
-pub(crate) fn fill_noise<'a>(
-    spec: &Spec,
-    indices: Option<&Walk>,
-    position: usize,
-    len: usize,
-    buffer: &'a mut [u8],
-) -> &'a [u8] {
-    let (Rounding::Stochastic { seed }, Some(indices)) = (spec.rounding, indices) else {
-        return &[];
-    };
-    let (generator, buffer) = (Noise::new(seed), &mut buffer[..2 * len]);
-    indices.patches(position, len, |done, patch| {
-        let rows = buffer[2 * done..].chunks_exact_mut(2 * patch.columns.len).take(patch.rows.len);
-        for (row, bytes) in (0..).zip(rows) {
-            let first = patch.offset.wrapping_add(patch.rows.stride.wrapping_mul(row));
-            noise::fill(spec.isa, generator, first as u64, patch.columns.stride as u64, bytes);
-        }
-    });
-    buffer
+/// Fills `sink` from `source`, in its order and on this thread. Stochastic rounding needs `indices`.
+pub(crate) fn map(pipeline: &Pipeline, source: Source<'_>, indices: Option<&Walk>, sink: Sink<'_>) {
+    Job { pipeline, sources: &[source], indices, tiled: false }.run(sink, 1);
 }
 
 struct Job<'a> {
@@ -148,20 +118,15 @@ impl Job<'_> {
         });
         let [a, b] =
             supplies.map(|supply| supply.map_or((0, 0), |(source, supply)| supply.buffer(source)));
-        let noise = if self.indices.is_some() { 2 } else { 0 };
-        let (scratch, output) = (self.pipeline.scratch_width(), sink.buffer_width());
-        let block = match a.0 + b.0 + noise + scratch + output {
+        let dealer = Dealer::new(spec, self.indices);
+        let needs =
+            [a, b, dealer.buffer(), (self.pipeline.scratch_width(), 0), (sink.buffer_width(), 0)];
+        let block = match needs.iter().map(|&(width, _)| width).sum::<usize>() {
             0 => usize::MAX,
-            width if self.tiled => 1 << (TILE_BYTES / width).ilog2(),
-            width => (1 << (BLOCK_BYTES / width).ilog2()).min(if noise > 0 {
-                NOISY_BLOCK
-            } else {
-                usize::MAX
-            }),
+            width => 1 << (if self.tiled { TILE_BYTES } else { BLOCK_BYTES } / width).ilog2(),
         };
         let block = block.min(sink.len());
-        let lens =
-            [a.0 * block + a.1, b.0 * block + b.1, noise * block, scratch * block, output * block];
+        let lens = needs.map(|(width, extra)| width * block + extra);
         with_buffers(lens, |[a, b, noise, scratch, output]| {
             let mut feeds = [(supplies[0], a), (supplies[1], b)].map(|(supply, buffer)| {
                 supply.map(|(source, supply)| Feed::new(spec.isa, source, supply, block, buffer))
@@ -170,12 +135,14 @@ impl Job<'_> {
                 let most = feeds
                     .iter_mut()
                     .flatten()
-                    .fold(block, |most, feed| most.min(feed.limit(position)));
+                    .fold(block.min(dealer.limit(position)), |most, feed| {
+                        most.min(feed.limit(position))
+                    });
                 let count = sink.limit(most);
                 let inputs = feeds
                     .each_mut()
                     .map(|feed| feed.as_mut().map_or(&[][..], |feed| feed.take(position, count)));
-                let noise = fill_noise(spec, self.indices, position, count, noise);
+                let noise = dealer.deal(position, count, noise);
                 sink.write(spec.isa, &environment, count, output, |output| {
                     self.pipeline
                         .run(Io { count, inputs, noise, output, prefetch: PREFETCH }, scratch);

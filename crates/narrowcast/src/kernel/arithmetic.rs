@@ -4,8 +4,8 @@ use fearless_simd::prelude::*;
 use narrowcast_core::{Format, Overflow, Rounding};
 
 use super::Spec;
-use super::decode::{Decode, FromBf16Packed, FromF16, FromF32, FromInteger};
-use super::encode::{Encode, ToBf16, ToF16, ToF32, ToLanes, rarely, surely_finite};
+use super::decode::{Decode, FromBf16Packed, FromF16, FromF32};
+use super::encode::{Encode, ToBf16, ToF16, ToF32, ToLanes, no_nan, rarely};
 use super::integer::{ROUNDS_TO_INTEGER, ToInteger};
 use super::round::{DETERMINISTIC, NEAREST, lower};
 use super::stage::{Kernel, Stage, Widths};
@@ -20,16 +20,16 @@ pub(crate) enum Operation {
     Divide,
 }
 
-/// The operation in f32, with a canonical NaN.
+/// The operation in f32, with a canonical NaN. A `PRODUCT` has a loop of its own, for speed.
 #[derive(Clone, Copy)]
-struct InF32<D, E> {
+struct InF32<D, E, const PRODUCT: bool> {
     decoder: D,
     encoder: E,
     operation: Operation,
     scale: f32,
 }
 
-impl<D: Decode, E: Encode> Kernel for InF32<D, E> {
+impl<D: Decode, E: Encode, const PRODUCT: bool> Kernel for InF32<D, E, PRODUCT> {
     const WIDTHS: Widths = Widths::new([D::BITS; 2], false, E::BITS);
 
     fn new(source: DType, spec: &Spec) -> Self {
@@ -40,7 +40,7 @@ impl<D: Decode, E: Encode> Kernel for InF32<D, E> {
     #[cfg_attr(optimized, inline(always))]
     fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], noise: &[u8], output: Output<'_>) {
         let [a, b] = each!(i in 2 => self.decoder.load(simd, inputs[i]));
-        let mut results = if self.operation == Operation::Multiply {
+        let mut results = if PRODUCT {
             each!(i in 4 => a[i] * b[i] * self.scale)
         } else if self.operation == Operation::Divide {
             each!(i in 4 => a[i] / b[i])
@@ -48,14 +48,14 @@ impl<D: Decode, E: Encode> Kernel for InF32<D, E> {
             // The scale is the sign of the second term, so it is exact either way.
             each!(i in 4 => b[i].mul_add(self.scale, a[i]))
         };
-        let finite = surely_finite::<S>(results);
-        if !finite {
+        let numbers = no_nan::<S>(results);
+        if !numbers {
             rarely();
             let nan = S::u32s::splat(simd, Format::F32.nan_code() as u32);
             results =
                 each!(i in 4 => results[i].is_nan().select(nan, results[i].to_bits()).bitcast());
         }
-        self.encoder.store(simd, results, finite, noise, output);
+        self.encoder.store(simd, results, numbers, noise, output);
     }
 }
 
@@ -64,23 +64,22 @@ impl<D: Decode, E: Encode> Kernel for InF32<D, E> {
 /// A fused multiply-add with a large constant rounds the exact value in one step. The product of
 /// the operands must be exact in the lanes used: f64 if `WIDE`, else f32.
 #[derive(Clone, Copy)]
-struct NearestProduct<D, const BITS: usize, const WIDE: bool> {
-    decoder: D,
+struct NearestProduct<const BITS: usize, const WIDE: bool> {
     scale: f32,
     range: (f32, f32),
 }
 
-impl<D: Decode, const BITS: usize, const WIDE: bool> Kernel for NearestProduct<D, BITS, WIDE> {
-    const WIDTHS: Widths = Widths::new([D::BITS; 2], false, BITS);
+impl<const BITS: usize, const WIDE: bool> Kernel for NearestProduct<BITS, WIDE> {
+    const WIDTHS: Widths = Widths::new([32; 2], false, BITS);
 
-    fn new(source: DType, spec: &Spec) -> Self {
-        Self { decoder: D::new(source), scale: spec.scale, range: spec.range }
+    fn new(_: DType, spec: &Spec) -> Self {
+        Self { scale: spec.scale, range: spec.range }
     }
 
     #[cfg_attr(optimized, inline(always))]
     fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], output: Output<'_>) {
         const WIDE_ROUNDER: f64 = 1.5 * (1u64 << 52) as f64;
-        let [a, b] = each!(i in 2 => self.decoder.load(simd, inputs[i]));
+        let [a, b] = each!(i in 2 => FromF32.load(simd, inputs[i]));
         let sums = each!(i in 4 => if WIDE {
             let ((a0, a1), (b0, b1)) = (a[i].widen(), b[i].widen());
             let products = [a0 * b0, a1 * b1];
@@ -95,6 +94,36 @@ impl<D: Decode, const BITS: usize, const WIDE: bool> Kernel for NearestProduct<D
         let words =
             each!(half in 2 => lower::<S>(each!(i in 2 => sums[2 * half + i].max(min).min(max))));
         ToInteger::<BITS, DETERMINISTIC>::store_words(simd, words, output);
+    }
+}
+
+/// The same for u8 and a scale that is not negative, where narrowing does the saturating.
+#[derive(Clone, Copy)]
+struct PixelProduct {
+    scale: f32,
+}
+
+impl Kernel for PixelProduct {
+    const WIDTHS: Widths = Widths::new([8; 2], false, 8);
+
+    fn new(_: DType, spec: &Spec) -> Self {
+        Self { scale: spec.scale }
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], output: Output<'_>) {
+        let [a, b]: [[S::u16s; 2]; 2] =
+            each!(i in 2 => load::<S, S::u8s>(simd, inputs[i], 0).widen().into());
+        let [low, high] = each!(half in 2 => {
+            let (a, b) = (a[half].cast_signed(), b[half].cast_signed());
+            let products = [pack::multiply_low::<S>(a, b), pack::multiply_high::<S>(a, b)];
+            let [low, high] = each!(i in 2 => {
+                let sum = products[i].to_float::<S::f32s>().mul_add_precise(self.scale, ROUNDS_TO_INTEGER);
+                sum.bitcast::<S::i32s>() - ROUNDS_TO_INTEGER.to_bits() as i32
+            });
+            pack::words::<S>(low, high)
+        });
+        output.store(simd, [pack::order_words::<S>(pack::bytes::<S>(low, high).bitcast())]);
     }
 }
 
@@ -181,8 +210,15 @@ pub(super) fn f32_suffices([a, b]: [DType; 2], spec: &Spec) -> bool {
 }
 
 /// The operation from f32 lanes to f32 lanes.
-pub(super) fn in_f32() -> Stage {
-    Stage::new::<InF32<FromF32, ToLanes>>(DType::F32)
+pub(super) fn in_f32(spec: &Spec) -> Stage {
+    through_f32::<FromF32, ToLanes>(spec)(DType::F32)
+}
+
+fn through_f32<D: Decode, E: Encode>(spec: &Spec) -> fn(DType) -> Stage {
+    match spec.operation {
+        Operation::Multiply => Stage::new::<InF32<D, E, true>>,
+        _ => Stage::new::<InF32<D, E, false>>,
+    }
 }
 
 fn is_saturating_integer_product([a, b]: [DType; 2], spec: &Spec) -> bool {
@@ -196,10 +232,10 @@ pub(super) fn nearest_product(operands: [DType; 2], spec: &Spec) -> Option<Stage
         return None;
     }
     let stage = match (spec.target.bits(), product_fits_f32(operands)) {
-        (8, true) => Stage::new::<NearestProduct<FromF32, 8, false>>,
-        (8, false) => Stage::new::<NearestProduct<FromF32, 8, true>>,
-        (_, true) => Stage::new::<NearestProduct<FromF32, 16, false>>,
-        (_, false) => Stage::new::<NearestProduct<FromF32, 16, true>>,
+        (8, true) => Stage::new::<NearestProduct<8, false>>,
+        (8, false) => Stage::new::<NearestProduct<8, true>>,
+        (_, true) => Stage::new::<NearestProduct<16, false>>,
+        (_, false) => Stage::new::<NearestProduct<16, true>>,
     };
     Some(stage(DType::F32))
 }
@@ -213,13 +249,13 @@ pub(super) fn fused(operands: [DType; 2], spec: &Spec) -> Option<Stage> {
     let product = is_saturating_integer_product(operands, spec);
     let shifts = spec.rounding != Rounding::Odd && shift(spec.scale).is_some();
     let stage = match spec.target {
-        DType::U8 if product && nearest => Stage::new::<NearestProduct<FromInteger<u8>, 8, false>>,
+        DType::U8 if product && nearest && spec.scale >= 0.0 => Stage::new::<PixelProduct>,
         DType::I16 if product && shifts && nearest => Stage::new::<ShiftedProduct<true>>,
         DType::I16 if product && shifts => Stage::new::<ShiftedProduct<false>>,
         _ if !f32_suffices(operands, spec) => return None,
-        DType::F32 => Stage::new::<InF32<FromF32, ToF32>>,
-        DType::Bf16 if nearest => Stage::new::<InF32<FromBf16Packed, ToBf16<NEAREST, true>>>,
-        DType::F16 if nearest => Stage::new::<InF32<FromF16, ToF16<NEAREST>>>,
+        DType::F32 => through_f32::<FromF32, ToF32>(spec),
+        DType::Bf16 if nearest => through_f32::<FromBf16Packed, ToBf16<NEAREST, true>>(spec),
+        DType::F16 if nearest => through_f32::<FromF16, ToF16<NEAREST>>(spec),
         _ => return None,
     };
     Some(stage(spec.target))

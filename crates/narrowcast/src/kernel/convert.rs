@@ -5,7 +5,7 @@ use narrowcast_core::Rounding;
 
 use super::Spec;
 use super::decode::{Decode, FromBf16, FromByte, FromF16, FromF32, FromF64, FromInteger};
-use super::encode::{Encode, ToBf16, ToByte, ToF16, ToF32, ToLanes, surely_finite};
+use super::encode::{Encode, ToBf16, ToByte, ToF16, ToF32, ToLanes, no_nan};
 use super::integer::ToInteger;
 use super::nibbles::{Packing, Unpacking};
 use super::round::{DETERMINISTIC, NEAREST, STOCHASTIC};
@@ -26,7 +26,7 @@ impl<D: Decode, E: Encode> Kernel for Convert<D, E> {
     #[cfg_attr(optimized, inline(always))]
     fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], noise: &[u8], output: Output<'_>) {
         let group = self.0.load(simd, inputs[0]);
-        self.1.store(simd, group, surely_finite::<S>(group), noise, output);
+        self.1.store(simd, group, no_nan::<S>(group), noise, output);
     }
 }
 
@@ -92,7 +92,7 @@ pub(super) fn fused(source: DType, spec: &Spec) -> Option<Stage> {
     let is_byte = |dtype: DType| dtype.is_float() && dtype.bits() <= 8;
     let stage = match (source, spec.target) {
         (DType::Bf16, DType::F32) => stage::<FromBf16, ToF32>,
-        (DType::F16, DType::F32) => stage::<FromF16, ToF32>,
+        (DType::F16, DType::F32) if spec.keeps_infinity(source) => decode,
         (_, DType::F32 | DType::Bf16) if is_byte(source) && spec.keeps_infinity(source) => {
             if spec.target == DType::F32 { decode } else { Stage::new::<ByteToBf16> }
         }

@@ -10,7 +10,7 @@ use narrowcast_core::{Format, Mode, Rounding};
 use crate::dtype::DType;
 use crate::simd::{Group, each, load, pack, widen_f16};
 
-/// Reads a group of elements. A NaN may still be signalling afterwards.
+/// Reads a group of elements. A NaN from f32 or bf16 may still be signalling afterwards.
 pub(super) trait Decode: Copy {
     const BITS: usize;
 
@@ -135,10 +135,12 @@ fn f16_in_software<S: Simd>(codes: S::u32s) -> S::f32s {
     let normal = (magnitude << ADDED) + REBIAS;
     // A second rebias takes f16's last exponent to f32's.
     let normal = magnitude.simd_gt(F16.max_code() as i32).select(normal + REBIAS, normal);
+    let quiet =
+        magnitude.simd_gt(F16.max_code() as i32 + 1).to_vector() & Format::F32.nan_code() as i32;
     let subnormal = (magnitude.to_float::<S::f32s>() * TINY).to_bits();
     let is_normal = magnitude.simd_gt(F16.fraction_mask() as i32);
     let sign = (codes & F16.sign_mask() as u32) << 16;
-    S::f32s::from_bits(is_normal.select(normal.cast_unsigned(), subnormal) | sign)
+    S::f32s::from_bits(is_normal.select((normal | quiet).cast_unsigned(), subnormal) | sign)
 }
 
 /// An integer of 8 or 16 bits.

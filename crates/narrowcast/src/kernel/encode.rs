@@ -19,14 +19,26 @@ pub(super) trait Encode: Copy {
 
     fn new(spec: &Spec) -> Self;
 
-    /// `finite` promises that no lane is infinite or NaN. It costs nothing where it is not used.
-    fn store<S: Simd>(&self, simd: S, group: Group<S>, finite: bool, noise: &[u8], out: Output<'_>);
+    /// `numbers` promises that no lane is NaN. It costs nothing where it is not used.
+    fn store<S: Simd>(
+        &self,
+        simd: S,
+        group: Group<S>,
+        numbers: bool,
+        noise: &[u8],
+        out: Output<'_>,
+    );
 }
 
 /// Marks a path as rare, so that its constants stay out of the registers.
 #[cold]
 #[inline(always)]
 pub(super) fn rarely() {}
+
+#[cfg_attr(optimized, inline(always))]
+pub(super) fn no_nan<S: Simd>([a, b, c, d]: Group<S>) -> bool {
+    S::mask32s::from_vector(pack::unordered::<S>(a, b) | pack::unordered::<S>(c, d)).all_false()
+}
 
 /// True only if every lane is finite. A sum that overflows merely takes the slower path.
 #[cfg_attr(optimized, inline(always))]
@@ -105,13 +117,19 @@ impl Specials {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct ToF32(Specials);
+pub(super) struct ToF32 {
+    specials: Specials,
+    saturate: bool,
+}
 
 impl Encode for ToF32 {
     const BITS: usize = 32;
 
     fn new(spec: &Spec) -> Self {
-        Self(Specials::new(&spec.encoder))
+        Self {
+            specials: Specials::new(&spec.encoder),
+            saturate: spec.overflow == Overflow::Saturate,
+        }
     }
 
     #[cfg_attr(optimized, inline(always))]
@@ -119,18 +137,18 @@ impl Encode for ToF32 {
         &self,
         simd: S,
         mut group: Group<S>,
-        finite: bool,
+        numbers: bool,
         _: &[u8],
         out: Output<'_>,
     ) {
-        if !finite {
+        if !numbers || self.saturate {
             rarely();
             group = each!(i in 4 => {
-                let (special, codes) = self.0.codes::<S>(group[i]);
+                let (special, codes) = self.specials.codes::<S>(group[i]);
                 special.select(codes.bitcast(), group[i])
             });
         }
-        ToLanes.store(simd, group, finite, &[], out);
+        ToLanes.store(simd, group, numbers, &[], out);
     }
 }
 
@@ -165,7 +183,7 @@ impl<const KIND: Kind, const PACKED: bool> Encode for ToBf16<KIND, PACKED> {
         &self,
         simd: S,
         group: Group<S>,
-        finite: bool,
+        numbers: bool,
         noise: &[u8],
         out: Output<'_>,
     ) {
@@ -173,7 +191,7 @@ impl<const KIND: Kind, const PACKED: bool> Encode for ToBf16<KIND, PACKED> {
             let (whole, fraction) = (upper::<S>(pair::<S>(group, half)), lower::<S>(pair::<S>(group, half)));
             self.rounder.round::<S>([whole, fraction, whole], noise, half)
         });
-        if !finite {
+        if !numbers {
             rarely();
             let specials = const { Specials::standard(Format::BF16) };
             codes = each!(half in 2 => specials.patch::<S>(codes[half], pair::<S>(group, half)));
@@ -229,14 +247,7 @@ impl<const KIND: Kind> Encode for ToF16<KIND> {
     }
 
     #[cfg_attr(optimized, inline(always))]
-    fn store<S: Simd>(
-        &self,
-        simd: S,
-        group: Group<S>,
-        finite: bool,
-        noise: &[u8],
-        out: Output<'_>,
-    ) {
+    fn store<S: Simd>(&self, simd: S, group: Group<S>, _: bool, noise: &[u8], out: Output<'_>) {
         let mut codes = each!(half in 2 => {
             let pair = pair::<S>(group, half);
             match self.in_hardware(simd, pair) {
@@ -247,7 +258,7 @@ impl<const KIND: Kind> Encode for ToF16<KIND> {
                     let magnitude = self.grid.round::<S>(each!(i in 2 => pair[i].abs()), negative, noise, half).cast_unsigned();
                     let codes = magnitude.min(limit.cast_unsigned()).cast_signed() | (negative & i16::MIN);
                     let specials = const { Specials::standard(Format::F16) };
-                    pack::order_words::<S>(if finite { codes } else { specials.patch::<S>(codes, pair) })
+                    pack::order_words::<S>(if surely_finite::<S>(group) { codes } else { specials.patch::<S>(codes, pair) })
                 }
             }
         });
@@ -285,22 +296,25 @@ impl<const KIND: Kind> Encode for ToByte<KIND> {
         &self,
         simd: S,
         group: Group<S>,
-        finite: bool,
+        numbers: bool,
         noise: &[u8],
         out: Output<'_>,
     ) {
-        self.store_parts(simd, [each!(i in 4 => group[i].abs()), group], finite, noise, out);
+        // To nearest, infinity has the result of any value that overflows.
+        let ordinary = if KIND == NEAREST { numbers } else { surely_finite::<S>(group) };
+        self.store_parts(simd, [each!(i in 4 => group[i].abs()), group], ordinary, noise, out);
     }
 }
 
 impl<const KIND: Kind> ToByte<KIND> {
-    /// Stores `magnitudes` with the signs of `group`, and what is not finite there as that.
+    /// Stores `magnitudes` with the signs of `group`, and unless it is `ordinary`, what is not
+    /// finite there as that.
     #[cfg_attr(optimized, inline(always))]
     pub fn store_parts<S: Simd>(
         &self,
         simd: S,
         [magnitudes, group]: [Group<S>; 2],
-        finite: bool,
+        ordinary: bool,
         noise: &[u8],
         out: Output<'_>,
     ) {
@@ -312,7 +326,7 @@ impl<const KIND: Kind> ToByte<KIND> {
         let magnitude = pack::bytes::<S>(low, high).min(limit);
         let unsigned = magnitude.simd_eq(self.unsigned).to_vector().cast_unsigned();
         let mut codes = magnitude | (negative & self.specials.sign as u8 & !unsigned);
-        if !finite {
+        if !ordinary {
             rarely();
             let [low, high] = each!(half in 2 => self.specials.narrow::<S>(pair::<S>(group, half)));
             let special = S::mask8s::from_vector(pack::signed_bytes::<S>(low[0], high[0]));

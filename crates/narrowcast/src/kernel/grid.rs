@@ -5,7 +5,7 @@ use narrowcast_core::Format;
 use narrowcast_core::raw::Encoder;
 
 use super::round::{Kind, NEAREST, Rounder, lower, upper};
-use crate::simd::each;
+use crate::simd::{each, pack};
 
 const FRACTION: u32 = Format::F32.fraction_bits();
 const EXPONENT_MASK: i32 = f32::INFINITY.to_bits() as i32;
@@ -80,23 +80,23 @@ impl<const KIND: Kind, const WIDE: bool> Grid<KIND, WIDE> {
     }
 
     /// Adding a power of two whose last bit is worth the target's leaves the rounded steps in the
-    /// lower half of the sum, and the exponent in the upper half.
+    /// lower half of the sum, and the exponent in the upper half. A dot product joins the two.
     #[cfg_attr(optimized, inline(always))]
     fn round_nearest<S: Simd>(&self, magnitudes: [S::i32s; 2]) -> S::i16s {
         const UPPER_FRACTION: u32 = FRACTION - 16;
-        let dropped = FRACTION - self.fraction_bits;
-        let factor = f32::from_bits(power(dropped as i32) as u32);
-        let first = ((self.lowest >> 16) + (dropped << UPPER_FRACTION) as i32) as i16;
-        let sums = each!(i in 2 => {
-            let magnitude = if WIDE { magnitudes[i].min(self.cap) } else { magnitudes[i] };
-            magnitude.bitcast::<S::f32s>() + self.binade::<S>(magnitude).bitcast::<S::f32s>() * factor
+        let (simd, dropped) = (magnitudes[0].token(), FRACTION - self.fraction_bits);
+        // What the exponent of the lowest binade adds to the code.
+        let first = ((self.lowest >> FRACTION) + dropped as i32) << self.fraction_bits;
+        let spare = UPPER_FRACTION.saturating_sub(self.fraction_bits);
+        let weights = 1 << spare | 1 << (16 + self.fraction_bits.saturating_sub(UPPER_FRACTION));
+        let weights: S::i16s = S::i32s::splat(simd, weights).bitcast();
+        // Where it fits, the lower half starts at `-first`, which is even and so moves no tie.
+        let factor = power(dropped as i32) | if WIDE { 0 } else { -first & 0xffff };
+        let [low, high] = each!(i in 2 => {
+            let binade: S::f32s = self.binade::<S>(magnitudes[i]).bitcast();
+            let sum = binade.mul_add(f32::from_bits(factor as u32), magnitudes[i].bitcast::<S::f32s>());
+            sum.bitcast::<S::i16s>().pairwise_dot_product(weights) - if WIDE { first } else { 0 }
         });
-        let binades = upper::<S>(sums) - first;
-        lower::<S>(sums)
-            + if WIDE {
-                binades << (self.fraction_bits - UPPER_FRACTION)
-            } else {
-                binades >> (UPPER_FRACTION - self.fraction_bits)
-            }
+        pack::words::<S>(low, high) >> if WIDE { 0 } else { spare }
     }
 }

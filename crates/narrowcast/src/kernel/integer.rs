@@ -26,8 +26,8 @@ pub(super) struct ToInteger<const BITS: usize, const KIND: Kind> {
 impl<const BITS: usize, const KIND: Kind> ToInteger<BITS, KIND> {
     /// Brings values within 16 bits. The limits are integers, so this commutes with rounding.
     #[cfg_attr(optimized, inline(always))]
-    fn reduce<S: Simd>(&self, simd: S, mut values: S::f32s, finite: bool) -> S::f32s {
-        if !finite {
+    fn reduce<S: Simd>(&self, simd: S, mut values: S::f32s, numbers: bool) -> S::f32s {
+        if !numbers {
             values = values.is_nan().select(S::f32s::splat(simd, 0.0), values);
         }
         let clamped = values.max(self.min).min(self.max);
@@ -71,11 +71,11 @@ impl<const BITS: usize, const KIND: Kind> Encode for ToInteger<BITS, KIND> {
         &self,
         simd: S,
         group: Group<S>,
-        finite: bool,
+        numbers: bool,
         noise: &[u8],
         out: Output<'_>,
     ) {
-        let group = each!(i in 4 => self.reduce(simd, group[i], finite));
+        let group = each!(i in 4 => self.reduce(simd, group[i], numbers));
         let words = if KIND != STOCHASTIC && self.nearest {
             each!(half in 2 => lower::<S>(each!(i in 2 => group[2 * half + i] + ROUNDS_TO_INTEGER)))
         } else {

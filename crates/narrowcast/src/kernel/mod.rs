@@ -24,5 +24,6 @@ mod wide;
 
 pub(crate) use arithmetic::Operation;
 pub(crate) use lookup::{TABLE_LEN, Table};
+pub(crate) use noise::Draws;
 pub(crate) use pipeline::{Pipeline, Spec};
 pub(crate) use stage::Io;

@@ -1,8 +1,105 @@
 //! The random bits of stochastic rounding, for a run of elements.
 
+use fearless_simd::prelude::*;
 use narrowcast_core::raw::Noise;
 
 use crate::simd::{Isa, dispatch};
+
+/// The elements of a page of the generator.
+const PAGE: u64 = 1 << 33;
+
+/// Where the bits of a block's elements come from.
+#[derive(Clone, Copy)]
+pub(crate) enum Draws<'a> {
+    /// Two bytes for each element.
+    Stored(&'a [u8]),
+    /// Made in the kernel, for consecutive elements of one page from `first` on.
+    Counted { page: Noise, first: u64 },
+}
+
+impl<'a> Draws<'a> {
+    /// For a mode that takes none.
+    pub const NONE: Self = Self::Stored(&[]);
+
+    /// Those of the elements from `first` on, and for how many they hold.
+    pub fn counted(noise: Noise, first: u64) -> (Self, usize) {
+        let left = usize::try_from(PAGE - first % PAGE).unwrap_or(usize::MAX);
+        (Self::Counted { page: noise.page((first / PAGE) as u32), first: first % PAGE }, left)
+    }
+
+    /// Without the first `count` elements.
+    #[inline]
+    pub(super) fn skip(self, count: usize) -> Self {
+        match self {
+            Self::Stored(bytes) => Self::Stored(bytes.get(2 * count..).unwrap_or_default()),
+            Self::Counted { page, first } => Self::Counted { page, first: first + count as u64 },
+        }
+    }
+
+    /// The bits of element `index`, or 0 where there are none.
+    pub fn at(self, index: usize) -> u16 {
+        match self.skip(index) {
+            Self::Stored(bytes) => bytes.first_chunk().map_or(0, |&bits| u16::from_le_bytes(bits)),
+            Self::Counted { page, first } => page.at(first),
+        }
+    }
+}
+
+/// Three of the widest vectors, for a step that starts within a pair.
+#[repr(align(64))]
+pub(super) struct StepBuffer([u8; 3 * 64]);
+
+impl StepBuffer {
+    pub const EMPTY: Self = Self([0; _]);
+}
+
+/// Hands a kernel the bits of each step.
+pub(super) struct Drawer<'a, S: Simd> {
+    stored: Option<&'a [u8]>,
+    /// What [`Noise::pair`] starts from, for the first pairs.
+    counters: S::u32s,
+    key: S::u32s,
+    odd: bool,
+}
+
+impl<'a, S: Simd> Drawer<'a, S> {
+    #[cfg_attr(optimized, inline(always))]
+    pub fn new(simd: S, draws: Draws<'a>) -> Self {
+        let (stored, [start, key], first) = match draws {
+            Draws::Stored(bytes) => (Some(bytes), [0; 2], 0),
+            Draws::Counted { page, first } => (None, page.keys, first),
+        };
+        let pairs = S::u32s::from_fn(simd, |lane| lane as u32) + (first / 2) as u32;
+        let key = S::u32s::splat(simd, key);
+        Self { stored, counters: pairs * Noise::STEP + start, key, odd: first % 2 == 1 }
+    }
+
+    /// The bits of as many elements as a vector has bytes, from an even `start`.
+    #[cfg_attr(optimized, inline(always))]
+    pub fn step<'b>(&'b self, start: usize, buffer: &'b mut StepBuffer) -> &'b [u8] {
+        let len = S::u8s::LEN;
+        if let Some(bytes) = self.stored {
+            return &bytes[2 * start..][..2 * len];
+        }
+        let counters = self.counters + ((start / 2) as u32).wrapping_mul(Noise::STEP);
+        self.hash(counters, 0, buffer);
+        self.hash(counters, 1, buffer);
+        if !self.odd {
+            return &buffer.0[..2 * len];
+        }
+        self.hash(counters, 2, buffer);
+        &buffer.0[2..][..2 * len]
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    fn hash(&self, counters: S::u32s, vector: usize, buffer: &mut StepBuffer) {
+        let hash = counters + Noise::STEP.wrapping_mul((vector * S::u32s::LEN) as u32);
+        let hash = ((hash ^ (hash >> 16)) * Noise::MULTIPLIERS[0]) ^ self.key;
+        let hash = (hash ^ (hash >> 15)) * Noise::MULTIPLIERS[1];
+        let bytes = &mut buffer.0[vector * S::u8s::LEN..][..S::u8s::LEN];
+        (hash ^ (hash >> 16)).to_bytes().store_slice(bytes);
+    }
+}
 
 /// Fills `bytes` with the noise of the elements `first`, `first + stride` and so on.
 pub(crate) fn fill(isa: Isa, noise: Noise, first: u64, stride: u64, bytes: &mut [u8]) {
@@ -14,13 +111,13 @@ pub(crate) fn fill(isa: Isa, noise: Noise, first: u64, stride: u64, bytes: &mut 
             let (odd, rest) = bytes.split_at_mut(single);
             singly(noise, index, 1, odd);
             index = index.wrapping_add(index % 2);
-            let (page, pair) = (noise.page((index >> 33) as u32), (index >> 1) as u32);
-            let pairs = ((rest.len() / 4) as u64).min((1 << 32) - u64::from(pair));
-            let (run, rest) = rest.split_at_mut(4 * pairs as usize);
-            for (bits, step) in run.as_chunks_mut().0.iter_mut().zip(0..u32::MAX) {
-                *bits = page.pair(pair.wrapping_add(step)).to_le_bytes();
+            let len = ((rest.len() / 4 * 2) as u64).min(PAGE - index % PAGE);
+            let (run, rest) = rest.split_at_mut(2 * len as usize);
+            let (page, pair) = (noise.page((index / PAGE) as u32), (index / 2) as u32);
+            for (step, bits) in run.as_chunks_mut().0.iter_mut().enumerate() {
+                *bits = page.pair(pair.wrapping_add(step as u32)).to_le_bytes();
             }
-            (index, bytes) = (index.wrapping_add(2 * pairs), rest);
+            (index, bytes) = (index.wrapping_add(len), rest);
         }
         singly(noise, index, stride, bytes);
     });

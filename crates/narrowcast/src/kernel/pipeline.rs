@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::nibbles::{Packing, Same, Unpacking};
 use super::stage::{Io, Stage};
-use super::{Operation, Table, arithmetic, convert, divide, double, exact, lookup, wide};
+use super::{Draws, Operation, Table, arithmetic, convert, divide, double, exact, lookup, wide};
 use crate::dtype::DType;
 use crate::simd::{Isa, Output};
 
@@ -120,7 +120,7 @@ impl Pipeline {
             if let Some(stage) = arithmetic::nearest_product(operands, &spec) {
                 stages.push(stage);
             } else if arithmetic::f32_suffices(operands, &spec) {
-                stages.push(arithmetic::in_f32());
+                stages.push(arithmetic::in_f32(&spec));
                 cast(stages, DType::F32, &spec);
             } else {
                 stages.push(exact::arithmetic());
@@ -219,7 +219,7 @@ impl Pipeline {
         &self,
         count: usize,
         input: &[u8],
-        noise: &[u8],
+        noise: Draws<'_>,
         output: &mut [u8],
         scratch: &mut [u8],
     ) {

@@ -1,35 +1,35 @@
 //! What a kernel is, and the loop around it, with the edges of a block.
 
+use std::ops::Range;
+
 use fearless_simd::prelude::*;
 
 use super::Spec;
+use super::noise::{Drawer, Draws, StepBuffer};
 use crate::dtype::DType;
-use crate::simd::{LINE, Output, dispatch, prefetch_ahead};
-
-/// The bits of noise for each element.
-pub(super) const NOISE_BITS: usize = 16;
+use crate::simd::{Braid, LINE, Output, dispatch, for_each_step, prefetch_ahead};
 
 /// One block of work. An input that a kernel does not take is empty.
 pub(crate) struct Io<'a> {
     pub count: usize,
     pub inputs: [&'a [u8]; 2],
-    pub noise: &'a [u8],
+    pub noise: Draws<'a>,
     pub output: Output<'a>,
     /// How many bytes ahead to prefetch, or 0 for inputs that are in the cache.
     pub prefetch: usize,
 }
 
-/// The bits for each element of a kernel's two inputs, its noise and its output.
+/// The bits for each element of a kernel's two inputs and of its output.
 #[derive(Clone, Copy)]
 pub(super) struct Widths {
     pub inputs: [usize; 2],
-    pub noise: usize,
+    pub stochastic: bool,
     pub output: usize,
 }
 
 impl Widths {
     pub const fn new(inputs: [usize; 2], stochastic: bool, output: usize) -> Self {
-        Self { inputs, noise: if stochastic { NOISE_BITS } else { 0 }, output }
+        Self { inputs, stochastic, output }
     }
 }
 
@@ -61,37 +61,59 @@ impl Stage {
 fn run<K: Kernel>(source: DType, spec: &Spec, io: Io<'_>) {
     let kernel = K::new(source, spec);
     let step = K::STEP * spec.isa.vector_bytes();
-    let steps = |io: Io<'_>| dispatch!(spec.isa, simd => steps(simd, kernel, io));
+    let steps = |io: Io<'_>, braid| dispatch!(spec.isa, simd => steps(simd, kernel, io, braid));
     if io.count & (step - 1) == 0 && !io.output.streams() {
-        return steps(io);
+        return steps(io, Braid::NONE);
     }
     cover(io, K::WIDTHS, step, &steps);
 }
 
 #[cfg_attr(optimized, inline(always))]
-fn steps<S: Simd, K: Kernel>(simd: S, kernel: K, mut io: Io<'_>) {
+fn steps<S: Simd, K: Kernel>(simd: S, kernel: K, io: Io<'_>, braid: Braid) {
     const { assert!(K::WIDTHS.inputs[0] * K::STEP * S::u8s::LEN <= 8 * STEP_BYTES) };
     const { assert!(K::WIDTHS.output * K::STEP * S::u8s::LEN <= 8 * STEP_BYTES) };
-    let bytes = |bits: usize| bits * K::STEP * S::u8s::LEN / 8;
-    let Widths { inputs: [a, b], noise, output } = K::WIDTHS;
-    // The first input stands in for one that is absent, so that all are cut to one count.
-    let first = io.inputs[0].chunks_exact(bytes(a));
-    let second = if b == 0 { first.clone() } else { io.inputs[1].chunks_exact(bytes(b)) };
-    let noises = if noise == 0 { first.clone() } else { io.noise.chunks_exact(bytes(noise)) };
-    let outputs = io.output.part(0, io.count * output / 8).chunks(bytes(output));
-    for (((first, second), noise), output) in first.zip(second).zip(noises).zip(outputs) {
-        prefetch_ahead(first, io.prefetch);
-        prefetch_ahead(if b < 8 { &[] } else { second }, io.prefetch);
-        kernel.step(simd, [first, if b == 0 { &[] } else { second }], noise, output);
-    }
+    let Widths { inputs: [a, b], stochastic, output } = K::WIDTHS;
+    let Io { count, inputs, noise, output: target, prefetch } = io;
+    let drawer = Drawer::new(simd, noise);
+    let (step, mut buffer) = (K::STEP * S::u8s::LEN, StepBuffer::EMPTY);
+    for_each_step(
+        (inputs, target.streaming_from(S::u8s::LEN)),
+        [a, b, output],
+        [count, step],
+        braid,
+        #[cfg_attr(optimized, inline(always))]
+        |at, inputs, output| {
+            prefetch_ahead(inputs[0], prefetch);
+            prefetch_ahead(if b < 8 { &[] } else { inputs[1] }, prefetch);
+            let noise = if stochastic { drawer.step(at, &mut buffer) } else { &[] };
+            kernel.step(simd, inputs, noise, output);
+        },
+    );
 }
 
 /// The bytes that one step of any kernel reads from an input or writes.
 const STEP_BYTES: usize = 512;
 
+/// A kernel's loop over whole steps.
+type Steps<'a> = &'a dyn Fn(Io<'_>, Braid);
+
+impl Io<'_> {
+    /// `count` elements from `start`.
+    #[inline]
+    fn part(&mut self, widths: Widths, start: usize, count: usize) -> Io<'_> {
+        Io {
+            count,
+            inputs: [0, 1].map(|input| &self.inputs[input][start * widths.inputs[input] / 8..]),
+            noise: self.noise.skip(start),
+            output: self.output.part(start * widths.output / 8, count * widths.output / 8),
+            prefetch: self.prefetch,
+        }
+    }
+}
+
 /// Covers a block with whole steps. A streamed output is split at cache lines, because a line that
 /// is partly streamed costs more than it saves.
-fn cover(mut io: Io<'_>, widths: Widths, step: usize, steps: &dyn Fn(Io<'_>)) {
+fn cover(mut io: Io<'_>, widths: Widths, step: usize, steps: Steps<'_>) {
     let (mut head, mut multiple) = (0, step);
     if io.output.streams() {
         let gap = io.output.bytes.as_ptr().addr().wrapping_neg() % LINE;
@@ -102,57 +124,58 @@ fn cover(mut io: Io<'_>, widths: Widths, step: usize, steps: &dyn Fn(Io<'_>)) {
     if widths.inputs[0] == 4 {
         head -= head % 2;
     }
-    let body = (io.count - head) & !(multiple - 1);
+    let end = head + ((io.count - head) & !(multiple - 1));
     for start in (0..head).step_by(step) {
         edge(&mut io, widths, step, start..head.min(start + step), steps);
     }
-    if body > 0 {
-        let (inputs, noise) = from(&io, widths, head);
-        let output = io.output.part(head * widths.output / 8, body * widths.output / 8);
-        steps(Io { count: body, inputs, noise, output, prefetch: io.prefetch });
+    if io.output.streams()
+        && let Some(braid) = Braid::within(end - head, multiple.max(TURN))
+    {
+        // All strands together are as far ahead as one would be, and a little more.
+        let prefetch = io.prefetch / 2;
+        steps(Io { prefetch, ..io.part(widths, head, braid.len()) }, braid);
+        head += braid.len();
     }
-    for start in (head + body..io.count).step_by(step) {
+    if end > head {
+        steps(io.part(widths, head, end - head), Braid::NONE);
+    }
+    for start in (end..io.count).step_by(step) {
         let end = io.count.min(start + step);
         edge(&mut io, widths, step, start..end, steps);
     }
 }
 
-/// The inputs and the noise from element `start` on.
-#[inline]
-fn from<'a>(io: &Io<'a>, widths: Widths, start: usize) -> ([&'a [u8]; 2], &'a [u8]) {
-    let skip = |bytes: &'a [u8], bits: usize| &bytes[start * bits / 8..];
-    let [a, b] = io.inputs;
-    ([skip(a, widths.inputs[0]), skip(b, widths.inputs[1])], skip(io.noise, widths.noise))
-}
+/// The elements that a strand of a braid takes at a time.
+const TURN: usize = 64;
 
 /// Computes at most a step: one that overlaps its neighbour, or a padded one if there is none.
-fn edge(
-    io: &mut Io<'_>,
-    widths: Widths,
-    step: usize,
-    range: std::ops::Range<usize>,
-    steps: &dyn Fn(Io<'_>),
-) {
+fn edge(io: &mut Io<'_>, widths: Widths, step: usize, range: Range<usize>, steps: Steps<'_>) {
     let bytes = |count: usize| count * widths.output / 8;
     let start = range.start.min(io.count.saturating_sub(step));
-    let ([a, b], noise) = from(io, widths, start);
     if io.count >= step && !io.output.streams() {
-        let output = io.output.part(bytes(start), bytes(step));
-        return steps(Io { count: step, inputs: [a, b], noise, output, prefetch: io.prefetch });
+        return steps(io.part(widths, start, step), Braid::NONE);
     }
     let mut result = [0; STEP_BYTES];
     let output = Output::cached(&mut result);
     if io.count >= step {
-        steps(Io { count: step, inputs: [a, b], noise, output, prefetch: io.prefetch });
+        steps(Io { output, ..io.part(widths, start, step) }, Braid::NONE);
     } else {
         let mut padded = [[0; STEP_BYTES]; 3];
-        let bits = [widths.inputs[0], widths.inputs[1], widths.noise];
-        for ((padded, bytes), bits) in padded.iter_mut().zip([a, b, noise]).zip(bits) {
+        let pad = |padded: &mut [u8; STEP_BYTES], bytes: &[u8], bits: usize| {
             let len = io.count * bits / 8;
             padded[..len].copy_from_slice(&bytes[..len]);
-        }
-        let [a, b, noise] = &padded;
-        steps(Io { count: step, inputs: [a, b], noise, output, prefetch: 0 });
+        };
+        let [a, b, stored] = &mut padded;
+        pad(a, io.inputs[0], widths.inputs[0]);
+        pad(b, io.inputs[1], widths.inputs[1]);
+        let noise = match io.noise {
+            Draws::Stored(bytes) if widths.stochastic => {
+                pad(stored, bytes, 16);
+                Draws::Stored(stored)
+            }
+            noise => noise,
+        };
+        steps(Io { count: step, inputs: [a, b], noise, output, prefetch: 0 }, Braid::NONE);
     }
     io.output.bytes[bytes(range.start)..bytes(range.end)]
         .copy_from_slice(&result[bytes(range.start - start)..bytes(range.end - start)]);

@@ -7,9 +7,9 @@ use super::options::same_shape;
 use super::{Loss, Options};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::exec::{fill_noise, in_order, with_buffers, workers};
+use crate::exec::{Dealer, in_order, with_buffers, workers};
 use crate::kernel::loss::{LANES, Sums, regular_sums, sums};
-use crate::kernel::{Io, Pipeline, Spec};
+use crate::kernel::{Draws, Io, Pipeline, Spec};
 use crate::simd::{DefaultEnvironment, Isa, Output, PREFETCH};
 use crate::view::{Sink, Source, Target, View, ViewMut};
 
@@ -32,6 +32,7 @@ pub(super) fn measure_cast(
         return Ok(Loss::default());
     }
     let pipeline = Pipeline::cast(source.dtype(), options.spec(dtype));
+    let dealer = Dealer::new(&pipeline.spec, indices.as_ref());
     let meter = Meter::new(isa, [source.dtype(), dtype], Some(&pipeline.spec));
     let mut source = Source::row_major(source);
     let mut target = output.map(Target::row_major);
@@ -48,7 +49,7 @@ pub(super) fn measure_cast(
             widths,
             |position, count, [input, noise, result, output, scratch, space]| {
                 let input = source.read(isa, position, count, input);
-                let noise = fill_noise(&pipeline.spec, indices.as_ref(), position, count, noise);
+                let noise = dealer.deal(position, count, noise);
                 let result = &mut result[..dtype.bytes(count)];
                 let io = Io {
                     count,
@@ -88,7 +89,7 @@ pub(super) fn measure_pair(
                 sources[0].read(isa, position, count, a),
                 sources[1].read(isa, position, count, b),
             ];
-            meter.block(count, pair, &[], space)
+            meter.block(count, pair, Draws::NONE, space)
         })
     };
     let (_environment, mut total) = (DefaultEnvironment::enter(), Loss::default());
@@ -141,7 +142,7 @@ impl<'a> Meter<'a> {
         Self { isa, dtypes, to_f32, to_f64, cast, range }
     }
 
-    fn block(&self, count: usize, pair: [&[u8]; 2], noise: &[u8], space: &mut [u8]) -> Loss {
+    fn block(&self, count: usize, pair: [&[u8]; 2], noise: Draws<'_>, space: &mut [u8]) -> Loss {
         if let Some(sums) = self.regular_block(count, pair, space) {
             return report(count, &sums);
         }
@@ -150,7 +151,7 @@ impl<'a> Meter<'a> {
         let (results, space) = space.split_at_mut(padded);
         let (errors, scratch) = space.split_at_mut(padded);
         for (side, values) in [&mut *inputs, &mut *results].into_iter().enumerate() {
-            self.to_f64[side].run_cached(count, pair[side], &[], values, scratch);
+            self.to_f64[side].run_cached(count, pair[side], Draws::NONE, values, scratch);
             values[8 * count..].fill(0);
         }
         let exact = |side: usize, index: usize, value: f64| {
@@ -170,8 +171,7 @@ impl<'a> Meter<'a> {
         let mut loss = report(count, &sums);
         if sums.irregular {
             for (index, (input, result)) in elements() {
-                let noise =
-                    noise.as_chunks().0.get(index).map_or(0, |&bits| u16::from_le_bytes(bits));
+                let noise = noise.at(index);
                 // The largest 64-bit integers round up to an f64 that their type lacks.
                 let rounded_up = has_long_integers
                     && exact(0, index, input).0 < input as i128
@@ -198,7 +198,7 @@ impl<'a> Meter<'a> {
         let (values, scratch) = space.split_at_mut(8 * count);
         for (side, values) in values.chunks_exact_mut(4 * count).enumerate() {
             if self.dtypes[side] != DType::F32 {
-                to_f32[side].run_cached(count, pair[side], &[], values, scratch);
+                to_f32[side].run_cached(count, pair[side], Draws::NONE, values, scratch);
                 pair[side] = values;
             }
         }

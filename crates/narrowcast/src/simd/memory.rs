@@ -62,17 +62,19 @@ pub(crate) struct Output<'a> {
     stream: bool,
     /// Whether the bytes are a local that should stay in a register, which a prefetch would prevent.
     local: bool,
+    /// If `stream` is set, the address is a multiple of this. Only whole vectors are streamed.
+    aligned: usize,
 }
 
 impl<'a> Output<'a> {
     #[inline(always)]
     pub fn cached(bytes: &'a mut [u8]) -> Self {
-        Self { bytes, stream: false, local: false }
+        Self { bytes, stream: false, local: false, aligned: 1 }
     }
 
     #[inline(always)]
     pub fn register(bytes: &'a mut [u8]) -> Self {
-        Self { bytes, stream: false, local: true }
+        Self { bytes, stream: false, local: true, aligned: 1 }
     }
 
     /// # Safety
@@ -81,7 +83,7 @@ impl<'a> Output<'a> {
     /// `DefaultEnvironment` lives.
     #[inline(always)]
     pub unsafe fn new(bytes: &'a mut [u8], stream: bool) -> Self {
-        Self { bytes, stream: stream && cfg!(target_arch = "x86_64"), local: false }
+        Self { bytes, stream: stream && cfg!(target_arch = "x86_64"), local: false, aligned: 1 }
     }
 
     #[inline(always)]
@@ -91,13 +93,25 @@ impl<'a> Output<'a> {
 
     #[inline(always)]
     pub fn part(&mut self, start: usize, len: usize) -> Output<'_> {
-        Output { bytes: &mut self.bytes[start..][..len], stream: self.stream, local: self.local }
+        let aligned = 1 << (self.aligned | start).trailing_zeros();
+        Output { bytes: &mut self.bytes[start..][..len], aligned, ..*self }
     }
 
+    /// Stops streaming unless the address is a multiple of `aligned`, a power of two.
     #[inline(always)]
-    pub fn chunks(self, len: usize) -> impl Iterator<Item = Self> {
-        let stream = self.stream;
-        self.bytes.chunks_exact_mut(len).map(move |bytes| Self { bytes, stream, local: false })
+    pub fn streaming_from(self, aligned: usize) -> Self {
+        let stream = self.stream && self.bytes.as_ptr().addr().is_multiple_of(aligned);
+        Self { stream, aligned, local: false, ..self }
+    }
+
+    /// # Safety
+    ///
+    /// `range` lies within the bytes, and starts at a multiple of its length.
+    #[inline(always)]
+    pub(super) unsafe fn part_unchecked(&mut self, range: std::ops::Range<usize>) -> Output<'_> {
+        let aligned = 1 << (self.aligned | range.end.wrapping_sub(range.start)).trailing_zeros();
+        // SAFETY: passed on from the caller.
+        Output { bytes: unsafe { self.bytes.get_unchecked_mut(range) }, aligned, ..*self }
     }
 
     /// Writes `vectors` at the start.
@@ -109,7 +123,7 @@ impl<'a> Output<'a> {
     ) {
         let bytes = &mut self.bytes[..N * S::u8s::LEN];
         #[cfg(target_arch = "x86_64")]
-        if self.stream && bytes.as_ptr().addr().is_multiple_of(S::u8s::LEN) {
+        if self.stream && self.aligned.is_multiple_of(S::u8s::LEN) {
             for (target, vector) in bytes.chunks_exact_mut(S::u8s::LEN).zip(vectors) {
                 // SAFETY: the target is one aligned vector.
                 unsafe { stream(simd, target.as_mut_ptr(), vector.to_bytes().as_slice()) };
@@ -155,8 +169,12 @@ unsafe fn stream<S: Simd>(simd: S, target: *mut u8, vector: &[u8]) {
 #[cfg_attr(optimized, inline(always))]
 pub(crate) fn look_up<S: Simd>(simd: S, table: &[u16; 1 << 16], codes: &[u8]) -> S::u16s {
     let mut entries = S::u16s::splat(simd, 0);
-    for (entry, &code) in entries.as_mut_slice().iter_mut().zip(codes.as_chunks().0) {
-        *entry = table[usize::from(u16::from_ne_bytes(code))];
+    // Loads are the limit, so one serves two codes.
+    for (entries, &pair) in
+        entries.as_mut_slice().as_chunks_mut().0.iter_mut().zip(codes.as_chunks().0)
+    {
+        let pair = u32::from_le_bytes(pair) as usize;
+        *entries = [table[pair & 0xffff], table[pair >> 16]];
     }
     entries
 }

@@ -7,6 +7,7 @@ mod memory;
 pub(crate) mod pack;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod register;
+mod steps;
 
 pub(crate) use environment::DefaultEnvironment;
 pub(crate) use f16::{narrow_f16, widen_f16};
@@ -15,6 +16,7 @@ pub(crate) use isa::{Token, dispatch};
 pub(crate) use memory::{
     LINE, Output, PREFETCH, align_stack, load, look_up, prefetch, prefetch_ahead,
 };
+pub(crate) use steps::{Braid, for_each_step};
 
 /// As many f32 lanes as a vector has bytes, so that every type fills whole vectors.
 pub(crate) type Group<S> = [<S as fearless_simd::Simd>::f32s; 4];

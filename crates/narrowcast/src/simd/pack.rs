@@ -1,4 +1,4 @@
-//! Narrowing and widening of lanes.
+//! Narrowing, widening and pairing of lanes.
 //!
 //! AVX2 narrows within each half of a register, and crossing the halves is slow. So results here
 //! are in "packed order", which is the same for all results of one width, and a kernel restores
@@ -8,6 +8,7 @@
 use std::arch::x86_64::*;
 
 use fearless_simd::prelude::*;
+use fearless_simd::{u8x16, u8x32};
 
 /// Defines a function by its portable body and its AVX2 body.
 macro_rules! with_avx2 {
@@ -110,6 +111,41 @@ with_avx2!(
     a.widening_mul(b).1,
     _mm256_unpackhi_epi16(_mm256_mullo_epi16(a, b), _mm256_mulhi_epi16(a, b))
 );
+
+with_avx2!(
+    /// All ones where either lane is NaN.
+    unordered(a: f32s, b: f32s) -> i32s,
+    (a.is_nan() | b.is_nan()).to_vector(),
+    _mm256_castps_si256(_mm256_cmp_ps::<_CMP_UNORD_Q>(_mm256_castsi256_ps(a), _mm256_castsi256_ps(b)))
+);
+
+/// Interleaves the lanes of `V` within each half, which is twice as quick as across the halves.
+#[cfg_attr(optimized, inline(always))]
+pub(crate) fn interleave_halves<S: Simd, V: SimdBase<S, ByteVector = u8x16<S>>>(
+    a: u8x32<S>,
+    b: u8x32<S>,
+) -> [u8x32<S>; 2] {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(token) = a.token().level().as_avx2() {
+        fearless_simd::kernel!(
+            #[inline(always)]
+            fn avx2(_token: Avx2, lanes: usize, a: __m256i, b: __m256i) -> [__m256i; 2] {
+                match lanes {
+                    16 => [_mm256_unpacklo_epi8(a, b), _mm256_unpackhi_epi8(a, b)],
+                    8 => [_mm256_unpacklo_epi16(a, b), _mm256_unpackhi_epi16(a, b)],
+                    4 => [_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b)],
+                    _ => [_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b)],
+                }
+            }
+        );
+        let both = avx2(token, V::LEN, a.into(), b.into());
+        return super::each!(i in 2 => both[i].simd_into(a.token()));
+    }
+    let (a, b): ([_; 2], [_; 2]) = (a.split().into(), b.split().into());
+    let [low, high] =
+        super::each!(half in 2 => V::from_bytes(a[half]).interleave(V::from_bytes(b[half])));
+    [low.0.to_bytes().combine(high.0.to_bytes()), low.1.to_bytes().combine(high.1.to_bytes())]
+}
 
 /// Puts the lower halves of each four lanes before their upper halves.
 #[cfg(target_arch = "x86_64")]

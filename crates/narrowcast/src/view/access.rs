@@ -80,13 +80,8 @@ impl View<'_> {
         }
         let spec = Spec::nearest(Isa::detect(), values.dtype());
         let source = Source::row_major(self).skip(start);
-        exec::map(
-            &Pipeline::cast(self.dtype(), spec),
-            &[source],
-            None,
-            Target::row_major(values).sink(),
-            1,
-        );
+        let pipeline = Pipeline::cast(self.dtype(), spec);
+        exec::map(&pipeline, source, None, Target::row_major(values).sink());
         Ok(())
     }
 
@@ -232,7 +227,7 @@ impl ViewMut<'_> {
         let mut sink = target.sink();
         sink.split_off_front(first);
         let pipeline = Pipeline::cast(values.dtype(), spec);
-        exec::map(&pipeline, &[source], Some(&indices), sink.split_off_front(end - first), 1);
+        exec::map(&pipeline, source, Some(&indices), sink.split_off_front(end - first));
         Ok(())
     }
 

@@ -2,9 +2,9 @@
 #![allow(unsafe_code)]
 
 use fearless_simd::prelude::*;
-use fearless_simd::{u8x16, u16x8, u32x4, u64x2};
+use fearless_simd::{u8x16, u8x32, u16x8, u32x4, u64x2};
 
-use crate::simd::{Isa, LINE, Output, dispatch, load, prefetch};
+use crate::simd::{Isa, LINE, Output, dispatch, each, load, pack, prefetch};
 
 /// The first element of a matrix, and the bytes from one row and from one column to the next.
 #[derive(Clone, Copy)]
@@ -68,12 +68,12 @@ unsafe fn rows(isa: Isa, from: Matrix, to: Matrix, rows: usize, len: usize, stre
     let whole_lines = (to.start.addr() | to.row as usize | len).is_multiple_of(LINE);
     dispatch!(isa, simd => for row in 0..rows {
         // SAFETY: both are contiguous rows of the matrices.
-        let (from, mut to) = unsafe {
+        let (from, to) = unsafe {
             let to = std::slice::from_raw_parts_mut(to.at(row, 0), len);
             (std::slice::from_raw_parts(from.at(row, 0), len), Output::new(to, stream))
         };
-        if whole_lines {
-            vectors(simd, from, &mut to);
+        if whole_lines && to.streams() {
+            vectors(simd, from, to);
         } else {
             to.bytes.copy_from_slice(from);
         }
@@ -81,10 +81,10 @@ unsafe fn rows(isa: Isa, from: Matrix, to: Matrix, rows: usize, len: usize, stre
 }
 
 #[cfg_attr(optimized, inline(always))]
-fn vectors<S: Simd>(simd: S, from: &[u8], to: &mut Output<'_>) {
-    for index in 0..from.len() / S::u8s::LEN {
-        to.part(index * S::u8s::LEN, S::u8s::LEN)
-            .store(simd, [load::<S, S::u8s>(simd, from, index)]);
+fn vectors<S: Simd>(simd: S, from: &[u8], to: Output<'_>) {
+    let (len, mut to) = (S::u8s::LEN, to.streaming_from(S::u8s::LEN));
+    for (index, from) in from.chunks_exact(len).enumerate() {
+        to.part(index * len, len).store(simd, [load::<S, S::u8s>(simd, from, 0)]);
     }
 }
 
@@ -96,36 +96,24 @@ unsafe fn elements<S: Simd, T: Copy, V: SimdBase<S, ByteVector = u8x16<S>>>(
     [rows, columns]: [usize; 2],
 ) {
     let size = size_of::<T>() as isize;
-    let [mut tiled_rows, mut tiled_columns] = [0; 2];
     if from.row == size && to.column == size && rows >= V::LEN && columns >= V::LEN {
-        [tiled_rows, tiled_columns] = [rows - rows % V::LEN, columns - columns % V::LEN];
-        // SAFETY: a part of the matrices.
-        unsafe { transpose::<S, V>(simd, from, to, [tiled_rows, tiled_columns]) };
+        // SAFETY: passed on from the caller.
+        return unsafe { transpose::<S, V>(simd, from, to, [rows, columns]) };
     }
-    let right = (0, tiled_columns, [rows, columns - tiled_columns]);
-    let below = (tiled_rows, 0, [rows - tiled_rows, tiled_columns]);
-    for (row, column, [rows, columns]) in [right, below] {
-        let (from, to) = (from.from(row, column), to.from(row, column));
-        // The longer side makes the inner loop.
-        let (from, to, shape) = match columns < rows.min(16) {
-            true => (from.transposed(), to.transposed(), [columns, rows]),
-            false => (from, to, [rows, columns]),
-        };
-        // SAFETY: the rest of the matrices. Constant strides let the usual cases vectorise.
-        unsafe {
-            match (from.column, to.column == size) {
-                (0, true) => {
-                    singly::<T>(Matrix { column: 0, ..from }, Matrix { column: size, ..to }, shape)
-                }
-                (stride, true) if stride == -size => {
-                    singly::<T>(
-                        Matrix { column: -size, ..from },
-                        Matrix { column: size, ..to },
-                        shape,
-                    );
-                }
-                _ => singly::<T>(from, to, shape),
+    // The longer side makes the inner loop.
+    let (from, to, shape) = match columns < rows.min(16) {
+        true => (from.transposed(), to.transposed(), [columns, rows]),
+        false => (from, to, [rows, columns]),
+    };
+    let contiguous = Matrix { column: size, ..to };
+    // SAFETY: passed on from the caller. Constant strides let the usual cases vectorise.
+    unsafe {
+        match (from.column, to.column == size) {
+            (0, true) => singly::<T>(Matrix { column: 0, ..from }, contiguous, shape),
+            (stride, true) if stride == -size => {
+                singly::<T>(Matrix { column: -size, ..from }, contiguous, shape)
             }
+            _ => singly::<T>(from, to, shape),
         }
     }
 }
@@ -143,7 +131,8 @@ unsafe fn singly<T: Copy>(from: Matrix, to: Matrix, [rows, columns]: [usize; 2])
     }
 }
 
-/// Copies squares of `V::LEN` elements a side from contiguous columns to contiguous rows.
+/// Copies from contiguous columns to contiguous rows, two squares of `V::LEN` elements a side at a
+/// time. The matrix holds at least one, and the last ones overlap their neighbours.
 #[cfg_attr(optimized, inline(always))]
 unsafe fn transpose<S: Simd, V: SimdBase<S, ByteVector = u8x16<S>>>(
     simd: S,
@@ -153,36 +142,48 @@ unsafe fn transpose<S: Simd, V: SimdBase<S, ByteVector = u8x16<S>>>(
 ) {
     /// The hardware does not foresee the jump to another column.
     const COLUMNS_AHEAD: usize = 8;
-    let side = V::LEN;
-    for column in (0..columns).step_by(side) {
+    let (side, size) = (V::LEN, 16 / V::LEN as isize);
+    let (from, to) = (Matrix { row: size, ..from }, Matrix { column: size, ..to });
+    let second = side.min(columns - side);
+    for column in (0..columns).step_by(2 * side) {
+        let column = column.min(columns - side - second);
         // After the last columns come the first ones of the next block of rows.
-        let ahead = match (column + COLUMNS_AHEAD.max(side)).checked_sub(columns) {
-            Some(wrapped) => from.from(rows, wrapped),
-            None => from.from(0, column + COLUMNS_AHEAD.max(side)),
-        };
+        let next = column + COLUMNS_AHEAD.max(2 * side);
+        let ahead =
+            next.checked_sub(columns).map_or(from.from(0, next), |next| from.from(rows, next));
         for row in (0..rows).step_by(side) {
-            let mut square = [V::from_bytes(u8x16::splat(simd, 0)); 16];
-            for (lane, vector) in square.iter_mut().enumerate().take(side) {
-                if (row * 16 / side).is_multiple_of(LINE) {
-                    prefetch(ahead.at(row, lane));
-                }
-                // SAFETY: 16 contiguous bytes of a column.
-                let bytes = unsafe { from.at(row, column + lane).cast::<[u8; 16]>().read() };
-                *vector = V::from_bytes(u8x16::load_array(simd, bytes));
+            if (row * 16 / side).is_multiple_of(LINE) {
+                (0..2 * side).for_each(|lane| prefetch(ahead.at(row, lane)));
+            }
+            let (from, to) =
+                (from.from(row.min(rows - side), column), to.from(row.min(rows - side), column));
+            let mut squares = [u8x32::splat(simd, 0); 16];
+            for (lane, vector) in squares.iter_mut().enumerate().take(side) {
+                let [low, high] = each!(half in 2 => {
+                    // SAFETY: 16 contiguous bytes of a column.
+                    u8x16::load_array(simd, unsafe { from.at(0, half * second + lane).cast::<[u8; 16]>().read() })
+                });
+                *vector = low.combine(high);
             }
             // Each round of perfect shuffles moves one bit of the index from column to row.
             for _ in 0..side.ilog2() {
-                let before = square;
+                let before = squares;
                 for pair in 0..side / 2 {
-                    (square[2 * pair], square[2 * pair + 1]) =
-                        before[pair].interleave(before[pair + side / 2]);
+                    [squares[2 * pair], squares[2 * pair + 1]] =
+                        pack::interleave_halves::<S, V>(before[pair], before[pair + side / 2]);
                 }
             }
-            for (lane, vector) in square.iter().enumerate().take(side) {
-                // SAFETY: 16 contiguous bytes of a row.
+            for (lane, vector) in squares.iter().enumerate().take(side) {
+                // SAFETY: the bytes of both squares in a row.
                 unsafe {
-                    to.at(row + lane, column).cast::<[u8; 16]>().write(vector.to_bytes().to_array())
-                };
+                    if second == side {
+                        to.at(lane, 0).cast::<[u8; 32]>().write(vector.to_array());
+                    } else {
+                        let (low, high) = vector.split();
+                        to.at(lane, 0).cast::<[u8; 16]>().write(low.to_array());
+                        to.at(lane, second).cast::<[u8; 16]>().write(high.to_array());
+                    }
+                }
             }
         }
     }

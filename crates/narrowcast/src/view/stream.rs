@@ -5,13 +5,10 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::copy::{Matrix, copy, swap_bytes};
-use super::walk::Patch;
+use super::walk::{LONG_ROW, Patch};
 use super::{Plan, View, ViewMut, Walk};
 use crate::dtype::DType;
 use crate::simd::{DefaultEnvironment, Isa, LINE, Output, prefetch};
-
-/// Rows this long are worth a block of their own, which spares them the copy.
-const LONG_ROW: usize = 256;
 
 /// In rows of fewer bytes, the cache lines at their ends outweigh the gain of streaming stores.
 const STREAMED_ROW: usize = 2048;
@@ -52,7 +49,7 @@ impl Cells {
     }
 
     fn has_long_rows(&self) -> bool {
-        self.direct && (self.walk.axes[0].len >= LONG_ROW || self.walk.axes.len() == 1)
+        self.direct && self.walk.has_long_rows(self.dtype.unit())
     }
 
     /// The address of `position`, and the elements from there to the end of its row.

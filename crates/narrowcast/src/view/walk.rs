@@ -2,6 +2,9 @@
 
 use super::{Layout, PerAxis};
 
+/// Rows this long are worth a block of their own, which spares them the copy.
+pub(super) const LONG_ROW: usize = 256;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Axis {
     pub len: usize,
@@ -64,9 +67,15 @@ impl Walk {
         self.axes.iter().map(|axis| axis.len).product()
     }
 
+    /// Whether offsets rise by `unit` in rows that are worth a block of their own.
+    pub fn has_long_rows(&self, unit: usize) -> bool {
+        let row = self.axes[0];
+        row.stride == unit as i64 && (row.len >= LONG_ROW || self.axes.len() == 1)
+    }
+
     /// The offset of `position`, and the elements from there to the end of its row.
     #[inline]
-    pub(super) fn run(&self, position: usize) -> (i64, usize) {
+    pub fn run(&self, position: usize) -> (i64, usize) {
         let (offset, [column, _]) = self.locate(position);
         (offset, self.axes[0].len - column)
     }

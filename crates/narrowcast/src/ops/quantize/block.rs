@@ -8,7 +8,7 @@ use super::tiling::BLOCK;
 use crate::dtype::DType;
 use crate::kernel::divide::{SHARED, factors};
 use crate::kernel::scaled::{Groups, PADDING, moderate};
-use crate::kernel::{Io, Pipeline, Spec};
+use crate::kernel::{Draws, Io, Pipeline, Spec};
 use crate::simd::{Isa, Output};
 
 /// The most scales that a block has.
@@ -19,7 +19,7 @@ pub(super) const GROUPS: usize = BLOCK / SHARED;
 pub(super) struct Block<'a> {
     pub count: usize,
     pub input: &'a [u8],
-    pub noise: &'a [u8],
+    pub noise: Draws<'a>,
 }
 
 /// Buffers for the steps between a block's input and its codes.
@@ -42,6 +42,7 @@ pub(super) struct Quantizer {
     widen: Pipeline,
     to_odd: Pipeline,
     pub encode: Pipeline,
+    pub decode: Pipeline,
     fused: Pipeline,
 }
 
@@ -68,6 +69,7 @@ impl Quantizer {
             widen: Pipeline::cast(source, Spec::nearest(isa, DType::F32)),
             to_odd: Pipeline::to_odd_f32(isa),
             encode: Pipeline::cast(DType::F32, spec),
+            decode: Pipeline::cast(spec.target, Spec::nearest(isa, DType::F32)),
             fused: Pipeline::divide(
                 source,
                 scheme.scale_dtype(),
@@ -115,7 +117,7 @@ impl Quantizer {
     /// A block as f32, padded with zeros.
     pub fn values<'a>(&self, block: Block<'_>, values: &'a mut [u8]) -> &'a [u8] {
         let values = &mut values[..4 * block.count.next_multiple_of(PADDING)];
-        self.widen.run_cached(block.count, block.input, &[], values, &mut []);
+        self.widen.run_cached(block.count, block.input, Draws::NONE, values, &mut []);
         values[4 * block.count..].fill(0);
         values
     }
@@ -129,7 +131,7 @@ impl Quantizer {
             groups.shift(self.isa, quotients);
         } else {
             groups.divide(self.isa, wide);
-            self.to_odd.run_cached(values.len() / 4, wide, &[], quotients, &mut []);
+            self.to_odd.run_cached(values.len() / 4, wide, Draws::NONE, quotients, &mut []);
         }
         if self.ceiling.clears(self.isa, scales) {
             return;

@@ -11,11 +11,11 @@ use super::tiling::{BLOCK, Tiling, cut};
 use super::{Quantize, ScaleRule, Scheme};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::exec::{fill_noise, in_order, leaves_cache, with_buffers, workers};
+use crate::exec::{Dealer, in_order, leaves_cache, with_buffers, workers};
 use crate::kernel::scaled::{self, PADDING};
 use crate::ops::Options;
 use crate::simd::{DefaultEnvironment, Isa, Output, PREFETCH};
-use crate::view::{Sink, Source, Target, View, ViewMut, Walk};
+use crate::view::{Sink, Source, Target, View, ViewMut};
 
 pub(super) fn amax(options: &Options, view: &View<'_>) -> f32 {
     let (source, isa, mut amax) = (Source::row_major(view), options.isa, 0);
@@ -92,6 +92,7 @@ pub(super) fn run(
         prefetch,
     );
     let source = &Source::row_major(view);
+    let dealer = Dealer::new(&quantizer.encode.spec, indices.as_ref());
     let (mut codes, mut scales) = (Target::row_major(codes), Target::row_major(scales));
     let (mut codes, mut scales) = (codes.sink(), scales.sink());
     let tasks = tiling.tasks().map(|task| {
@@ -103,7 +104,7 @@ pub(super) fn run(
         let block = BLOCK.min(task.len().next_multiple_of(PADDING));
         let lens = [4, 2, 1, 4, 4, 4, 8, 2].map(|width| width * block);
         with_buffers(lens, |[input, noise, output, targets, values, quotients, wide, scratch]| {
-            let reader = Reader { source, indices: indices.as_ref(), input, noise };
+            let reader = Reader { source, dealer, input, noise };
             let space = Space { values, quotients, wide, scratch };
             let environment = DefaultEnvironment::enter();
             let writer = Writer { quantizer, environment, codes, scales, output, space };
@@ -121,7 +122,7 @@ pub(super) fn run(
 
 struct Reader<'a> {
     source: &'a Source<'a>,
-    indices: Option<&'a Walk>,
+    dealer: Dealer<'a>,
     input: &'a mut [u8],
     noise: &'a mut [u8],
 }
@@ -129,7 +130,7 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn block(&mut self, quantizer: &Quantizer, range: &Range<usize>) -> Block<'_> {
         let (start, count) = (range.start, range.len());
-        let noise = fill_noise(&quantizer.encode.spec, self.indices, start, count, self.noise);
+        let noise = self.dealer.deal(start, count, self.noise);
         Block { count, input: self.source.read(quantizer.isa, start, count, self.input), noise }
     }
 }

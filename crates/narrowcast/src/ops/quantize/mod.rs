@@ -8,7 +8,7 @@ mod scheme;
 mod search;
 mod tiling;
 
-use self::scheme::check_part;
+pub use self::decode::Dequantize;
 pub use self::scheme::{ScaleRule, Scheme};
 use super::Options;
 use super::options::option_methods;
@@ -97,6 +97,7 @@ impl Quantize {
     }
 
     /// [`amax`] on this builder's threads and instruction set.
+    #[doc(hidden)]
     pub fn find_amax(&self, source: &(impl AsView + ?Sized)) -> Result<f32> {
         let source = source.as_view();
         check_source(source.dtype(), "the input of amax")?;
@@ -134,21 +135,9 @@ impl Quantize {
     ) -> Result<Option<f32>> {
         let (scheme, shape) = (self.scheme, source.shape());
         self.check(source)?;
-        check_part(
-            scheme,
+        scheme.check_parts(
             shape,
-            "codes",
-            &scheme.codes_layout(shape)?,
-            codes.dtype(),
-            codes.shape(),
-        )?;
-        check_part(
-            scheme,
-            shape,
-            "scales",
-            &scheme.scales_layout(shape)?,
-            scales.dtype(),
-            scales.shape(),
+            [(codes.dtype(), codes.shape()), (scales.dtype(), scales.shape())],
         )?;
         encode::run(self, source, codes, scales)
     }
@@ -215,92 +204,11 @@ impl Quantized {
     /// The values, rounded once to `dtype`. [`Dequantize`] has options, and takes parts.
     pub fn dequantize(&self, dtype: DType) -> Result<Tensor> {
         let mut values = Tensor::zeros(dtype, &self.shape)?;
-        let dequantize =
-            Dequantize { global_scale: self.global_scale, ..Dequantize::new(self.scheme) };
+        let dequantize = self
+            .global_scale
+            .into_iter()
+            .fold(Dequantize::new(self.scheme), Dequantize::global_scale);
         dequantize.run(&self.codes, &self.scales, &mut values)?;
         Ok(values)
-    }
-}
-
-/// Turns codes and scales from any source back into values, rounded once to nearest-even.
-///
-/// ```
-/// use narrowcast::{Dequantize, Scheme};
-///
-/// let mut values = [0f32; 2];
-/// Dequantize::new(Scheme::Mxfp4).run(&[0xaeu8], &[0x7eu8], &mut values)?;
-/// assert_eq!(values, [-2.0, -0.5]);
-/// # Ok::<(), narrowcast::Error>(())
-/// ```
-#[derive(Clone, Debug)]
-pub struct Dequantize {
-    options: Options,
-    scheme: Scheme,
-    global_scale: Option<f32>,
-}
-
-impl Dequantize {
-    /// `scheme` with the default options.
-    pub fn new(scheme: Scheme) -> Self {
-        Self { options: Options::default(), scheme, global_scale: None }
-    }
-
-    option_methods!(execution);
-
-    /// Gives the global scale of a scheme that [has one](Scheme::has_global_scale).
-    #[must_use]
-    pub fn global_scale(self, global_scale: f32) -> Self {
-        Self { global_scale: Some(global_scale), ..self }
-    }
-
-    /// Fills `target`, which is f64, f32, bf16 or f16 and has the original shape. The scales of the
-    /// FP8 schemes may be f32, bf16 or f16.
-    pub fn run(
-        &self,
-        codes: &(impl AsView + ?Sized),
-        scales: &(impl AsView + ?Sized),
-        target: &mut (impl AsViewMut + ?Sized),
-    ) -> Result<()> {
-        self.run_views(&codes.as_view(), &scales.as_view(), &mut target.as_view_mut())
-    }
-
-    fn run_views(
-        &self,
-        codes: &View<'_>,
-        scales: &View<'_>,
-        target: &mut ViewMut<'_>,
-    ) -> Result<()> {
-        let (scheme, shape, dtype) = (self.scheme, target.shape(), target.dtype());
-        let taken = dtype.is_float() && dtype.bits() >= 16;
-        ensure!(taken, Type, "dequantize gives f64, f32, bf16 or f16, not {dtype}");
-        // Other writers type the same bytes differently.
-        let stored = match (scheme.scale_dtype(), scales.dtype()) {
-            (DType::E8M0, DType::E8M0) => DType::U8,
-            (DType::F32, DType::Bf16 | DType::F16) => DType::F32,
-            (_, dtype) => dtype,
-        };
-        check_part(
-            scheme,
-            shape,
-            "codes",
-            &scheme.codes_layout(shape)?,
-            codes.dtype(),
-            codes.shape(),
-        )?;
-        check_part(scheme, shape, "scales", &scheme.scales_layout(shape)?, stored, scales.shape())?;
-        let global = self.global_scale.unwrap_or(1.0);
-        ensure!(
-            self.global_scale.is_some() == scheme.has_global_scale(),
-            Option,
-            "{scheme} {} global scale",
-            if scheme.has_global_scale() { "needs its" } else { "has no" }
-        );
-        ensure!(
-            global.is_finite() && global > 0.0,
-            Option,
-            "a global scale is positive and finite, not {global}"
-        );
-        decode::run(&self.options, scheme, [codes, scales], global, target);
-        Ok(())
     }
 }

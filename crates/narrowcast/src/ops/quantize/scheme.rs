@@ -202,27 +202,26 @@ impl Scheme {
     }
 }
 
-/// Checks the codes or the scales of a tensor of `whole` against what the scheme expects.
-pub(super) fn check_part(
-    scheme: Scheme,
-    whole: &[usize],
-    part: &str,
-    expected: &Layout,
-    dtype: DType,
-    shape: &[usize],
-) -> Result<()> {
-    ensure!(
-        dtype == expected.dtype(),
-        Type,
-        "the {part} of {scheme} are {}, not {dtype}",
-        expected.dtype()
-    );
-    ensure!(
-        shape == expected.shape(),
-        Shape,
-        "codes, scales and values disagree: for values of shape {whole:?}, the {part} of {scheme} \
-         have the shape {:?}, not {shape:?}",
-        expected.shape()
-    );
-    Ok(())
+impl Scheme {
+    /// Checks the types and shapes of the codes and scales of a tensor of the shape `whole`.
+    pub(super) fn check_parts(self, whole: &[usize], parts: [(DType, &[usize]); 2]) -> Result<()> {
+        let layouts =
+            [("codes", self.codes_layout(whole)?), ("scales", self.scales_layout(whole)?)];
+        for ((part, expected), (dtype, shape)) in layouts.iter().zip(parts) {
+            ensure!(
+                dtype == expected.dtype(),
+                Type,
+                "the {part} of {self} are {}, not {dtype}",
+                expected.dtype()
+            );
+            ensure!(
+                shape == expected.shape(),
+                Shape,
+                "codes, scales and values disagree: for values of shape {whole:?}, the {part} of \
+                 {self} have the shape {:?}, not {shape:?}",
+                expected.shape()
+            );
+        }
+        Ok(())
+    }
 }

@@ -3,9 +3,8 @@
 use narrowcast_core::Rounding;
 
 use super::block::{Block, GROUPS, Quantizer, Space};
-use crate::dtype::DType;
+use crate::kernel::Draws;
 use crate::kernel::scaled::{Elements, errors, keep_better};
-use crate::kernel::{Pipeline, Spec};
 
 /// Moves each of `codes` to the nearby one with the least squared error. `targets` and `elements`
 /// are buffers for an f32 and a code for each element.
@@ -16,7 +15,7 @@ pub(super) fn search(
     [targets, elements]: [&mut [u8]; 2],
     space: &mut Space<'_>,
 ) {
-    let Quantizer { isa, coder, ceiling, rounding, ref encode, .. } = *quantizer;
+    let Quantizer { isa, coder, ceiling, rounding, ref encode, ref decode, .. } = *quantizer;
     let values = quantizer.values(block, space.values);
     let (groups, targets) = (codes.len(), &mut targets[..values.len()]);
     let ([mut start, mut tried], mut least) = ([[0; GROUPS]; 2], [f32::INFINITY; GROUPS]);
@@ -37,8 +36,7 @@ pub(super) fn search(
         let elements = if rounding != Rounding::NearestEven {
             quantizer.quotients(values, scales, space.quotients, space.wide);
             encode.run_cached(block.count, space.quotients, block.noise, elements, space.scratch);
-            let decode = Pipeline::cast(encode.spec.target, Spec::nearest(isa, DType::F32));
-            decode.run_cached(block.count, elements, &[], space.quotients, space.scratch);
+            decode.run_cached(block.count, elements, Draws::NONE, space.quotients, space.scratch);
             Elements::Given(space.quotients)
         } else if ceiling.clears(isa, scales) {
             Elements::Nearest(coder.element, &largest)
