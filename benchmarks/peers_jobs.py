@@ -165,7 +165,8 @@ def _multiply(
 
 
 def _math(name: str, x: Array, out: Array, threads: int) -> Iterator[Form]:
-    yield OURS, partial(getattr(nc, name), x, out=out, threads=threads)
+    function = getattr(nc, name)
+    yield OURS, lambda: function(x, out=out, threads=threads)
     yield NUMPY, partial(getattr(np, name), x, out=out)
     yield TORCH, partial(getattr(torch, name), nc.to_torch(x), out=nc.to_torch(out))
     yield OPENCV, partial(getattr(cv2, name), x, dst=out)

@@ -1,8 +1,7 @@
 """Casts and what they lose."""
 
 from . import _inputs, _native
-from ._dispatch import run
-from ._native import Loss, make_options
+from ._native import Loss, call, make_options
 from ._types import Array, Format, Tile
 
 
@@ -38,8 +37,7 @@ def cast(
     Returns:
         `out`, or a new row-major array of the same kind as `x`.
     """
-    options = make_options(threads, rounding, overflow, seed, offset, tile)
-    return run("cast", (x,), 1.0, dtype, out, options)
+    return call("cast", (x,), 1.0, dtype, out, threads, rounding, overflow, seed, offset, tile)
 
 
 def loss(
@@ -47,10 +45,10 @@ def loss(
     dtype: Format,
     rounding: str = "nearest-even",
     overflow: str = "standard",
+    *,
     seed: int | None = None,
     offset: int = 0,
     threads: int | None = None,
-    *,
     tile: Tile | None = None,
 ) -> Loss:
     """Report what `cast` with these arguments would lose, without storing its result.

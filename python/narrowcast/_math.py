@@ -1,7 +1,6 @@
 """Arithmetic and math functions."""
 
-from ._dispatch import run
-from ._native import make_options
+from ._native import call
 from ._types import Array, Format, Tile
 
 
@@ -12,11 +11,11 @@ def multiply(
     dtype: Format = None,
     rounding: str = "nearest-even",
     overflow: str = "standard",
-    seed: int | None = None,
-    offset: int = 0,
     out: Array = None,
     threads: int | None = None,
     *,
+    seed: int | None = None,
+    offset: int = 0,
     tile: Tile | None = None,
 ) -> Array:
     """Compute `a * b * scale`, broadcasting as NumPy does.
@@ -29,8 +28,7 @@ def multiply(
     the integer that holds both, the float beside an integer, f32 for two different floats, or the
     array's type beside a Python number. `cast` describes the other arguments.
     """
-    options = make_options(threads, rounding, overflow, seed, offset, tile)
-    return run("multiply", (a, b), scale, dtype, out, options)
+    return call("multiply", (a, b), scale, dtype, out, threads, rounding, overflow, seed, offset, tile)
 
 
 def add(
@@ -39,16 +37,15 @@ def add(
     dtype: Format = None,
     rounding: str = "nearest-even",
     overflow: str = "standard",
-    seed: int | None = None,
-    offset: int = 0,
     out: Array = None,
     threads: int | None = None,
     *,
+    seed: int | None = None,
+    offset: int = 0,
     tile: Tile | None = None,
 ) -> Array:
     """Compute `a + b`, rounded once. `multiply` describes the operands and the result's type."""
-    options = make_options(threads, rounding, overflow, seed, offset, tile)
-    return run("add", (a, b), 1.0, dtype, out, options)
+    return call("add", (a, b), 1.0, dtype, out, threads, rounding, overflow, seed, offset, tile)
 
 
 def subtract(
@@ -57,16 +54,15 @@ def subtract(
     dtype: Format = None,
     rounding: str = "nearest-even",
     overflow: str = "standard",
-    seed: int | None = None,
-    offset: int = 0,
     out: Array = None,
     threads: int | None = None,
     *,
+    seed: int | None = None,
+    offset: int = 0,
     tile: Tile | None = None,
 ) -> Array:
     """Compute `a - b`, rounded once. `multiply` describes the operands and the result's type."""
-    options = make_options(threads, rounding, overflow, seed, offset, tile)
-    return run("subtract", (a, b), 1.0, dtype, out, options)
+    return call("subtract", (a, b), 1.0, dtype, out, threads, rounding, overflow, seed, offset, tile)
 
 
 def divide(
@@ -75,56 +71,55 @@ def divide(
     dtype: Format = None,
     rounding: str = "nearest-even",
     overflow: str = "standard",
-    seed: int | None = None,
-    offset: int = 0,
     out: Array = None,
     threads: int | None = None,
     *,
+    seed: int | None = None,
+    offset: int = 0,
     tile: Tile | None = None,
 ) -> Array:
     """Compute `a / b`, rounded once. `multiply` describes the operands and the result's type.
 
     Division by zero gives infinity or NaN, which is then converted like any other value.
     """
-    options = make_options(threads, rounding, overflow, seed, offset, tile)
-    return run("divide", (a, b), 1.0, dtype, out, options)
+    return call("divide", (a, b), 1.0, dtype, out, threads, rounding, overflow, seed, offset, tile)
 
 
 def sqrt(x: Array, out: Array = None, threads: int | None = None) -> Array:
     """The square root of each bf16 or f16 element, correctly rounded."""
-    return run("sqrt", (x,), 1.0, None, out, make_options(threads))
+    return call("sqrt", (x,), 1.0, None, out, threads)
 
 
 def exp(x: Array, out: Array = None, threads: int | None = None) -> Array:
     """e to the power of each bf16 or f16 element, correctly rounded."""
-    return run("exp", (x,), 1.0, None, out, make_options(threads))
+    return call("exp", (x,), 1.0, None, out, threads)
 
 
 def exp2(x: Array, out: Array = None, threads: int | None = None) -> Array:
     """2 to the power of each bf16 or f16 element, correctly rounded."""
-    return run("exp2", (x,), 1.0, None, out, make_options(threads))
+    return call("exp2", (x,), 1.0, None, out, threads)
 
 
 def log(x: Array, out: Array = None, threads: int | None = None) -> Array:
     """The natural logarithm of each bf16 or f16 element, correctly rounded."""
-    return run("log", (x,), 1.0, None, out, make_options(threads))
+    return call("log", (x,), 1.0, None, out, threads)
 
 
 def log2(x: Array, out: Array = None, threads: int | None = None) -> Array:
     """The base-2 logarithm of each bf16 or f16 element, correctly rounded."""
-    return run("log2", (x,), 1.0, None, out, make_options(threads))
+    return call("log2", (x,), 1.0, None, out, threads)
 
 
 def tanh(x: Array, out: Array = None, threads: int | None = None) -> Array:
     """The hyperbolic tangent of each bf16 or f16 element, correctly rounded."""
-    return run("tanh", (x,), 1.0, None, out, make_options(threads))
+    return call("tanh", (x,), 1.0, None, out, threads)
 
 
 def abs(x: Array, out: Array = None, threads: int | None = None) -> Array:
     """The magnitude of each element, in any float format."""
-    return run("abs", (x,), 1.0, None, out, make_options(threads))
+    return call("abs", (x,), 1.0, None, out, threads)
 
 
 def isnan(x: Array, out: Array = None, threads: int | None = None) -> Array:
     """Whether each element of any float format is NaN, as booleans."""
-    return run("isnan", (x,), 1.0, None, out, make_options(threads))
+    return call("isnan", (x,), 1.0, None, out, threads)

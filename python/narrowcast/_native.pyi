@@ -13,6 +13,7 @@ __all__ = [
     "__version__",
     "amax",
     "apply",
+    "call",
     "convert",
     "dequantize",
     "format_of",
@@ -76,6 +77,20 @@ def make_options(
 def numpy_dtype(format: Format) -> np.dtype[Any]: ...
 def format_of(descr: np.dtype[Any]) -> str: ...
 def from_dlpack(source: object) -> NumpyArray: ...
+def call(
+    name: str,
+    operands: tuple[Array, ...],
+    scale: float,
+    dtype: Format,
+    out: Array,
+    threads: int | None,
+    rounding: str = "nearest-even",
+    overflow: str = "standard",
+    seed: int | None = None,
+    offset: int | None = None,
+    tile: Tile | None = None,
+    /,
+) -> Array: ...
 def apply(
     name: str,
     operands: tuple[Array, ...],

@@ -38,9 +38,9 @@ def quantize(
     scale_rule: str | None = None,
     rounding: str = "nearest-even",
     seed: int | None = None,
+    *,
     offset: int = 0,
     threads: int | None = None,
-    *,
     tile: Tile | None = None,
     amax: float | None = None,
 ) -> Quantized:

@@ -1,5 +1,7 @@
 //! Rounding modes and overflow policies, and the one step that all modes share.
 
+use core::fmt;
+
 use crate::noise::Noise;
 
 /// Which neighbour an inexact value becomes.
@@ -36,9 +38,9 @@ pub enum Rounding {
 
 impl Rounding {
     /// Every mode, with `seed` for the stochastic one.
-    pub const fn all(seed: u64) -> [Self; 7] {
+    pub fn all(seed: u64) -> impl Iterator<Item = Self> + Clone {
         use Rounding::*;
-        [NearestEven, NearestAway, TowardZero, Up, Down, Odd, Stochastic { seed }]
+        [NearestEven, NearestAway, TowardZero, Up, Down, Odd, Stochastic { seed }].into_iter()
     }
 
     /// The name that the command line and Python use.
@@ -56,7 +58,7 @@ impl Rounding {
 
     /// The mode called `name` in any letter case, with `seed` if it is the stochastic one.
     pub fn from_name(name: &str, seed: u64) -> Option<Self> {
-        Self::all(seed).into_iter().find(|mode| mode.name().eq_ignore_ascii_case(name))
+        Self::all(seed).find(|mode| mode.name().eq_ignore_ascii_case(name))
     }
 
     /// Whether a finite value beyond the range stops at the largest finite one, as IEEE 754 says
@@ -69,6 +71,12 @@ impl Rounding {
             Self::Down => !negative,
             Self::NearestEven | Self::NearestAway | Self::Stochastic { .. } => false,
         }
+    }
+}
+
+impl fmt::Display for Rounding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
     }
 }
 
@@ -102,6 +110,12 @@ impl Overflow {
     /// The policy called `name`, in any letter case.
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|policy| policy.name().eq_ignore_ascii_case(name))
+    }
+}
+
+impl fmt::Display for Overflow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
     }
 }
 

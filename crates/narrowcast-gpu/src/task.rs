@@ -100,13 +100,13 @@ pub(crate) struct Task {
 
 impl Task {
     pub(crate) fn new(job: &Job, function: Option<Function>) -> Self {
-        fn place<T>(list: &[T], is_it: impl FnMut(&T) -> bool) -> i32 {
-            list.iter().position(is_it).unwrap_or(0) as i32
+        fn place<T>(list: impl IntoIterator<Item = T>, is_it: impl FnMut(T) -> bool) -> i32 {
+            list.into_iter().position(is_it).unwrap_or(0) as i32
         }
         let b = &job.inputs[job.inputs.len() - 1];
         Self {
             types: [&job.output, &job.inputs[0], b].map(|operand| Type::new(operand.dtype)),
-            rounding: place(&Rounding::all(0), |mode| mode.name() == job.rounding.name()),
+            rounding: place(Rounding::all(0), |mode| mode.name() == job.rounding.name()),
             overflow: place(Overflow::ALL, |&policy| policy == job.overflow),
             method: if job.inputs.len() == 2 { Method::new(job) } else { Method::Unscaled },
             function: place(Function::ALL, |&each| Some(each) == function),

@@ -63,7 +63,7 @@ impl DeviceTensor {
 
     /// The same memory under any layout that stays within it. Offsets count from its start.
     pub fn with_layout(&self, layout: Layout) -> Result<Self> {
-        layout.check(self.memory.len)?;
+        narrowcast::backend::check_buffer(&layout, self.memory.len)?;
         Ok(Self { memory: self.memory.clone(), layout })
     }
 

@@ -50,7 +50,7 @@ impl<'py> Array<'py> {
     }
 
     pub fn is_mask(&self) -> bool {
-        self.object.dtype().kind() == b'b'
+        self.dtype == DType::U8 && self.object.dtype().kind() == b'b'
     }
 
     pub fn len(&self) -> usize {

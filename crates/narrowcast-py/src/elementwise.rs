@@ -1,19 +1,48 @@
 //! Casts, arithmetic and math functions: one result for each element of the broadcast operands.
 
-use std::borrow::Cow;
-
-use narrowcast::{Arithmetic, Cast, DType, Function, Math, Multiply, Operator, View, ViewMut};
+use narrowcast::{
+    Arithmetic, Cast, DType, Function, Math, Multiply, Operator, View, ViewMut, broadcast_shape,
+};
 use numpy::ndarray::arr0;
 use numpy::{PyArrayMethods, PyUntypedArray, ToPyArray};
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyFloat, PyInt, PyTuple};
 
 use crate::array::Array;
 use crate::error::{Error, Result};
-use crate::options::{Options, configure, isa};
+use crate::options::{Options, configure, isa, make_options};
 use crate::{detached, dtype};
 
 type Out<'a, 'py> = Option<&'a Bound<'py, PyUntypedArray>>;
+
+/// What a public element-wise function does, in one call from Python, since a second would take as
+/// long as thousands of elements. Operands that `apply` leaves are adapted in Python.
+#[pyfunction]
+#[pyo3(signature = (name, operands, scale, dtype, out, threads, rounding="nearest-even", overflow="standard", seed=None, offset=None, tile=None, /))]
+#[expect(clippy::too_many_arguments, reason = "those of the public functions")]
+pub fn call<'py>(
+    name: &str,
+    operands: &Bound<'py, PyTuple>,
+    scale: f64,
+    dtype: Option<&Bound<'py, PyAny>>,
+    out: Option<&Bound<'py, PyAny>>,
+    threads: Option<&Bound<'py, PyAny>>,
+    rounding: &str,
+    overflow: &str,
+    seed: Option<&Bound<'py, PyAny>>,
+    offset: Option<&Bound<'py, PyAny>>,
+    tile: Option<&Bound<'py, PyAny>>,
+) -> Result<Bound<'py, PyAny>> {
+    static ADAPT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let py = operands.py();
+    let options = make_options(py, threads, rounding, overflow, seed, offset, tile)?;
+    if let Some(result) = apply(name, operands, scale, dtype, out, &options)? {
+        return Ok(result);
+    }
+    let adapt = ADAPT.import(py, "narrowcast._dispatch", "run")?;
+    Ok(adapt.call1((name, operands, scale, dtype, out, options))?)
+}
 
 /// Runs the operation called `name` on plain NumPy arrays, or on one and a Python number. Anything
 /// else gives `None`, so that the common call meets no type check in Python.
@@ -105,14 +134,13 @@ fn binary<'py>(
     run: impl Send + FnOnce(&View<'_>, &View<'_>, &mut ViewMut<'_>) -> narrowcast::Result<()>,
 ) -> Result<Array<'py>> {
     let [a, b] = &inputs;
-    let shape = match out {
-        // As in NumPy, the operands may broadcast to a larger `out`; the library checks that.
-        Some(out) => Cow::Owned(Array::new(out)?.shape().into_owned()),
-        None if a.shape() == b.shape() => a.shape(),
-        None => Cow::Owned(narrowcast::broadcast_shape(&a.shape(), &b.shape())?),
-    };
     let promoted = || Ok(DType::promote(a.dtype(), b.dtype())?);
-    let mut result = output(py, out, dtype, promoted, &shape)?;
+    let mut result = match out {
+        // As in NumPy, the operands may broadcast to a larger `out`; the library checks that.
+        Some(out) => given(out, dtype)?,
+        None if a.shape() == b.shape() => output(py, None, dtype, promoted, &a.shape())?,
+        None => output(py, None, dtype, promoted, &broadcast_shape(&a.shape(), &b.shape())?)?,
+    };
     let mut dst = result.write_in_place(&mut inputs)?;
     let (a, b) = (inputs[0].view()?, inputs[1].view()?);
     detached(py, dst.len(), || run(&a, &b, &mut dst))?;
@@ -150,6 +178,18 @@ pub fn output<'py>(
     shape: &[usize],
 ) -> Result<Array<'py>> {
     let Some(out) = out else { return Array::empty(py, asked.map_or_else(default, Ok)?, shape) };
+    let out = given(out, asked)?;
+    if out.shape().iter().ne(shape) {
+        return Err(Error::value(format!(
+            "out has shape {:?} but the result has shape {shape:?}; pass an out of that shape",
+            out.shape()
+        )));
+    }
+    Ok(out)
+}
+
+/// `out` if it has the type that was asked for.
+fn given<'py>(out: &Bound<'py, PyUntypedArray>, asked: Option<DType>) -> Result<Array<'py>> {
     let out = Array::new(out)?;
     if out.is_mask() {
         return Err(Error::wrong_type("out is boolean, which only isnan writes; use uint8"));
@@ -158,12 +198,6 @@ pub fn output<'py>(
         return Err(Error::wrong_type(format!(
             "out holds {} but the result is {asked}; pass an out of that type, or omit it",
             out.dtype()
-        )));
-    }
-    if *out.shape() != *shape {
-        return Err(Error::value(format!(
-            "out has shape {:?} but the result has shape {shape:?}; pass an out of that shape",
-            out.shape()
         )));
     }
     Ok(out)

@@ -26,7 +26,7 @@ mod native {
         convert::{convert, run_task},
         dlpack::from_dlpack,
         dtype::{format_of, numpy_dtype},
-        elementwise::apply,
+        elementwise::{apply, call},
         loss::{Loss, measure},
         options::{Options, make_options},
         quantize::{SchemeFacts, amax, dequantize, quantize},

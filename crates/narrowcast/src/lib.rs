@@ -47,7 +47,10 @@ mod ops;
 mod simd;
 mod view;
 
-pub use narrowcast_core::*;
+pub use narrowcast_core::{
+    Bf16, E2M1, E2M3, E3M2, E4M3, E4M3Fnuz, E5M2, E5M2Fnuz, E8M0, F16, Format, Mode, Overflow,
+    Rounding,
+};
 
 pub use crate::dtype::DType;
 pub use crate::element::Element;

@@ -103,16 +103,16 @@ macro_rules! primitives {
             }
 
             integers! {
-                u8: from_u8 from_u8_with to_u8 to_u8_with to_u8_wrapping;
-                i8: from_i8 from_i8_with to_i8 to_i8_with to_i8_wrapping;
-                u16: from_u16 from_u16_with to_u16 to_u16_with to_u16_wrapping;
-                i16: from_i16 from_i16_with to_i16 to_i16_with to_i16_wrapping;
-                u32: from_u32 from_u32_with to_u32 to_u32_with to_u32_wrapping;
-                i32: from_i32 from_i32_with to_i32 to_i32_with to_i32_wrapping;
-                u64: from_u64 from_u64_with to_u64 to_u64_with to_u64_wrapping;
-                i64: from_i64 from_i64_with to_i64 to_i64_with to_i64_wrapping;
-                usize: from_usize from_usize_with to_usize to_usize_with to_usize_wrapping;
-                isize: from_isize from_isize_with to_isize to_isize_with to_isize_wrapping;
+                u8: from_u8 from_u8_with to_u8 to_u8_with to_u8_wrapping_with;
+                i8: from_i8 from_i8_with to_i8 to_i8_with to_i8_wrapping_with;
+                u16: from_u16 from_u16_with to_u16 to_u16_with to_u16_wrapping_with;
+                i16: from_i16 from_i16_with to_i16 to_i16_with to_i16_wrapping_with;
+                u32: from_u32 from_u32_with to_u32 to_u32_with to_u32_wrapping_with;
+                i32: from_i32 from_i32_with to_i32 to_i32_with to_i32_wrapping_with;
+                u64: from_u64 from_u64_with to_u64 to_u64_with to_u64_wrapping_with;
+                i64: from_i64 from_i64_with to_i64 to_i64_with to_i64_wrapping_with;
+                usize: from_usize from_usize_with to_usize to_usize_with to_usize_wrapping_with;
+                isize: from_isize from_isize_with to_isize to_isize_with to_isize_wrapping_with;
             }
         }
 

@@ -165,10 +165,10 @@ fn every_value_becomes_the_right_integer() {
                     _ => value.floor(),
                 };
                 check_integers!(x, whole, Mode::new(rounding);
-                    u8: to_u8_with to_u8_wrapping, i8: to_i8_with to_i8_wrapping,
-                    u16: to_u16_with to_u16_wrapping, i16: to_i16_with to_i16_wrapping,
-                    u32: to_u32_with to_u32_wrapping, i32: to_i32_with to_i32_wrapping,
-                    u64: to_u64_with to_u64_wrapping, i64: to_i64_with to_i64_wrapping);
+                    u8: to_u8_with to_u8_wrapping_with, i8: to_i8_with to_i8_wrapping_with,
+                    u16: to_u16_with to_u16_wrapping_with, i16: to_i16_with to_i16_wrapping_with,
+                    u32: to_u32_with to_u32_wrapping_with, i32: to_i32_with to_i32_wrapping_with,
+                    u64: to_u64_with to_u64_wrapping_with, i64: to_i64_with to_i64_wrapping_with);
             }
             assert_eq!(x.to_i32(), value.round_ties_even() as i32);
         }

@@ -4,12 +4,12 @@ use narrowcast_core::{Mode, Rounding};
 
 /// The modes that need no random bits.
 pub fn deterministic() -> impl Iterator<Item = Rounding> {
-    Rounding::all(0).into_iter().take(6)
+    Rounding::all(0).take(6)
 }
 
 /// Every mode under both overflow policies.
 pub fn modes(offset: u64) -> impl Iterator<Item = Mode> {
-    let modes = Rounding::all(7).map(|rounding| Mode::new(rounding).offset(offset));
+    let modes = Rounding::all(7).map(move |rounding| Mode::new(rounding).offset(offset));
     modes.into_iter().flat_map(|mode| [mode, mode.saturating()])
 }
 

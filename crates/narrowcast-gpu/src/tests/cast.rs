@@ -23,7 +23,7 @@ fn every_pair_in_every_mode() {
         let src =
             if len == 1 << 12 { random.tensor(from, len) } else { random.covering(from, len) };
         for &to in DType::ALL {
-            for rounding in MODES {
+            for rounding in modes() {
                 for overflow in policies(to) {
                     check(&device, &src, to, rounding, overflow);
                 }
@@ -64,7 +64,7 @@ fn specialised_kernels() {
         let src = random.covering(from, LARGE);
         for &to in DType::ALL {
             let hot = from == F32 && [Bf16, F16, E4M3, E5M2].contains(&to);
-            for rounding in if hot { MODES.to_vec() } else { vec![random.pick(&MODES)] } {
+            for rounding in if hot { modes() } else { vec![random.pick(&modes())] } {
                 check(&device, &src, to, rounding, random.pick(&policies(to)));
             }
         }

@@ -16,8 +16,12 @@ use narrowcast::{Cast, DType, Math, Multiply, Overflow, Rounding, Tensor, View, 
 use crate::launch::SPECIALISE_FROM;
 use crate::{Device, DeviceId, DeviceTensor, ErrorKind, Result};
 
-const MODES: [Rounding; 7] = Rounding::all(0x5eed_0123_4567_89ab);
-const STOCHASTIC: Rounding = MODES[6];
+const SEED: u64 = 0x5eed_0123_4567_89ab;
+const STOCHASTIC: Rounding = Rounding::Stochastic { seed: SEED };
+
+fn modes() -> Vec<Rounding> {
+    Rounding::all(SEED).collect()
+}
 /// Gets a specialised kernel, a last group that is not full, and elements after the last vector.
 const LARGE: usize = SPECIALISE_FROM + 1014;
 

@@ -25,7 +25,7 @@ fn every_mix_of_types() {
             let (x, y) = (random.tensor(a, len), random.tensor(b, len));
             for to in types() {
                 for scale in [1.0, random.pick(&SCALES)] {
-                    let case = (scale, random.pick(&MODES), random.pick(&policies(to)));
+                    let case = (scale, random.pick(&modes()), random.pick(&policies(to)));
                     check(&device, [&x, &y], to, case);
                 }
             }
@@ -42,7 +42,7 @@ fn every_mode_and_scale() {
         [I8, U16, I16, F16, Bf16, F32].map(|dtype| [(); 2].map(|()| random.tensor(dtype, 1 << 13)));
     for [x, y] in sampled.iter().chain([&every_pair]) {
         for scale in SCALES {
-            for rounding in MODES {
+            for rounding in modes() {
                 for overflow in policies(x.dtype()) {
                     check(&device, [x, y], x.dtype(), (scale, rounding, overflow));
                 }
@@ -68,7 +68,9 @@ fn specialised_kernels() {
     let mut cases = SPECIALISED.to_vec();
     if exhaustive() {
         for dtype in [U8, I8, U16, I16, F16, Bf16, F32, E4M3] {
-            cases.extend(SCALES[..4].iter().map(|&scale| ([dtype; 3], scale, random.pick(&MODES))));
+            cases.extend(
+                SCALES[..4].iter().map(|&scale| ([dtype; 3], scale, random.pick(&modes()))),
+            );
         }
     }
     for ([a, b, to], scale, rounding) in cases {

@@ -32,7 +32,7 @@ fn hash(codes: impl IntoIterator<Item = u64>) -> String {
 
 /// One hash for each mode, of the outputs of `run` in that mode.
 fn row(name: String, run: impl Fn(Rounding) -> Vec<u64>) -> String {
-    Rounding::all(2025).into_iter().fold(name, |row, rounding| row + &hash(run(rounding)))
+    Rounding::all(2025).fold(name, |row, rounding| row + &hash(run(rounding)))
 }
 
 fn policies(rounding: Rounding, target: DType) -> Vec<Settings> {

@@ -65,8 +65,8 @@ fn round_trip(job: Job, src: &Buffer) -> Blocks {
 #[test]
 fn every_scheme_rule_and_mode() {
     let mut rng = Rng::new(1);
-    let jobs =
-        combinations().flat_map(|combination| Rounding::all(5).map(|mode| (combination, mode)));
+    let jobs = combinations()
+        .flat_map(|combination| Rounding::all(5).map(move |mode| (combination, mode)));
     for ((scheme, rule, source), rounding) in rng.thinned(jobs) {
         for _ in 0..2 {
             let top = random_top(&mut rng, source);

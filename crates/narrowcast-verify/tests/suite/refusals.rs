@@ -119,7 +119,8 @@ fn extreme_numbers_never_panic() {
             _ => Layout::with_byte_strides(dtype, &shape, &steps, rng.pick(&sizes)),
         };
         let Ok(layout) = layout else { continue };
-        let _ = (layout.check_writable(), layout.is_contiguous(), layout.len());
+        let _ = (layout.is_contiguous(), layout.len());
+        let _ = ViewMut::with_layout(&mut bytes.clone(), layout.clone());
         let Ok(view) = View::with_layout(&bytes, layout) else { continue };
         let axis = rng.below(3);
         let derived = match rng.below(8) {

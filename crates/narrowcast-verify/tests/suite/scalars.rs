@@ -102,14 +102,14 @@ fn from_and_to_integers() {
     }
     macro_rules! test {
         ($type:ty) => {
-            integer!($type: u8, from_u8 from_u8_with to_u8 to_u8_with to_u8_wrapping);
-            integer!($type: i8, from_i8 from_i8_with to_i8 to_i8_with to_i8_wrapping);
-            integer!($type: u16, from_u16 from_u16_with to_u16 to_u16_with to_u16_wrapping);
-            integer!($type: i16, from_i16 from_i16_with to_i16 to_i16_with to_i16_wrapping);
-            integer!($type: u32, from_u32 from_u32_with to_u32 to_u32_with to_u32_wrapping);
-            integer!($type: i32, from_i32 from_i32_with to_i32 to_i32_with to_i32_wrapping);
-            integer!($type: u64, from_u64 from_u64_with to_u64 to_u64_with to_u64_wrapping);
-            integer!($type: i64, from_i64 from_i64_with to_i64 to_i64_with to_i64_wrapping);
+            integer!($type: u8, from_u8 from_u8_with to_u8 to_u8_with to_u8_wrapping_with);
+            integer!($type: i8, from_i8 from_i8_with to_i8 to_i8_with to_i8_wrapping_with);
+            integer!($type: u16, from_u16 from_u16_with to_u16 to_u16_with to_u16_wrapping_with);
+            integer!($type: i16, from_i16 from_i16_with to_i16 to_i16_with to_i16_wrapping_with);
+            integer!($type: u32, from_u32 from_u32_with to_u32 to_u32_with to_u32_wrapping_with);
+            integer!($type: i32, from_i32 from_i32_with to_i32 to_i32_with to_i32_wrapping_with);
+            integer!($type: u64, from_u64 from_u64_with to_u64 to_u64_with to_u64_wrapping_with);
+            integer!($type: i64, from_i64 from_i64_with to_i64 to_i64_with to_i64_wrapping_with);
         };
     }
     for_each_scalar!(test);

@@ -69,7 +69,7 @@ fn casts(rows: &mut Rows) {
 
 fn modes(rows: &mut Rows) {
     for to in [Bf16, F16, E4M3] {
-        for mode in Rounding::all(1).into_iter().skip(1) {
+        for mode in Rounding::all(1).skip(1) {
             let goal = match mode {
                 Rounding::Stochastic { .. } => (to == Bf16).then_some(0.5),
                 _ => (to != E4M3).then_some(0.7),

@@ -113,7 +113,7 @@ impl Arithmetic {
 pub(super) fn check(scale: f32, [a, b]: [&Layout; 2], output: &Layout) -> Result<()> {
     ensure!(scale.is_finite(), Option, "the scale must be a finite f32, not {scale}");
     [a, b, output].iter().try_for_each(|layout| layout.dtype().check_operand())?;
-    broadcast(a.shape(), b.shape()).map(drop)
+    if a.shape().iter().eq(b.shape()) { Ok(()) } else { broadcast(a.shape(), b.shape()).map(drop) }
 }
 
 fn run(

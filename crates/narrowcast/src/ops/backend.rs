@@ -33,6 +33,10 @@ pub struct Operand {
     pub strides: Vec<isize>,
 }
 
+pub fn check_buffer(layout: &Layout, buffer_bytes: usize) -> Result<()> {
+    layout.check(buffer_bytes)
+}
+
 pub fn plan_cast(cast: &Cast, source: &Layout, target: &Layout) -> Result<Job> {
     target.check_writable()?;
     Ok(job(cast.options.plan_unary(source, target)?, &cast.options, 1, 1.0))

@@ -79,6 +79,7 @@ impl Cast {
     }
 
     /// [`Loss::between`] on this cast's threads and instruction set.
+    #[doc(hidden)]
     pub fn compare(
         &self,
         original: &(impl AsView + ?Sized),

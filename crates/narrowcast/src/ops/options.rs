@@ -71,8 +71,8 @@ impl Options {
         inputs: &[&View<'_>],
         output: &mut ViewMut<'_>,
     ) -> Result<()> {
-        Self::check_overflow(self.overflow, output.dtype())?;
-        if self.tile.is_some() || !exec::run_at_once(pipeline, inputs, output) {
+        let plain = self.tile.is_none() && self.overflow != Overflow::Wrap;
+        if !(plain && exec::run_at_once(pipeline, inputs, output)) {
             let layouts = [inputs[0].layout(), inputs[inputs.len() - 1].layout()];
             let plan = self.plan(&layouts[..inputs.len()], output.layout())?;
             exec::run(pipeline, plan, inputs, output, self.threads);

@@ -74,6 +74,7 @@ pub(super) fn filling(bytes: usize, dtype: DType, shape: &[usize]) -> Result<Lay
 
 impl<'a> View<'a> {
     /// The caller has checked `layout` against the buffer, which it borrows for `'a`.
+    #[inline]
     fn over(base: *const u8, buffer_bytes: Option<usize>, layout: Layout) -> Self {
         Self {
             base,
@@ -174,7 +175,7 @@ impl<'a> ViewMut<'a> {
 
     /// Sets the index of the first element, for stochastic rounding in a piece of a larger array.
     #[must_use]
-    pub fn offset(self, offset: u64) -> Self {
+    pub fn stochastic_offset(self, offset: u64) -> Self {
         Self { offset, ..self }
     }
 
@@ -184,6 +185,7 @@ impl<'a> ViewMut<'a> {
     }
 
     /// A shorter borrow of the same elements, which a transform can consume.
+    #[inline]
     pub fn view_mut(&mut self) -> ViewMut<'_> {
         ViewMut { view: self.view.clone(), ..*self }
     }
@@ -217,11 +219,13 @@ impl<'a> ViewMut<'a> {
         &mut self.view
     }
 
+    #[inline]
     fn checked(view: View<'a>) -> Result<Self> {
         view.layout.check_writable()?;
         Ok(Self::wrap(view))
     }
 
+    #[inline]
     fn wrap(view: View<'a>) -> Self {
         let (rounding, overflow) = Default::default();
         Self { view, rounding, overflow, offset: 0, memory: PhantomData }
@@ -299,7 +303,7 @@ macro_rules! shared {
             pub fn swap_bytes(mut self) -> Self {
                 let view = self.inner_mut();
                 view.swapped ^= view.layout.dtype.bits() > 8;
-view.shortcut = Shortcut::new(&view.layout, view.swapped);
+                view.shortcut = Shortcut::new(&view.layout, view.swapped);
                 self
             }
 
@@ -373,6 +377,7 @@ view.shortcut = Shortcut::new(&view.layout, view.swapped);
         }
 
         impl AsView for $view<'_> {
+            #[inline]
             fn as_view(&self) -> View<'_> {
                 self.inner().clone()
             }
@@ -395,6 +400,7 @@ pub trait AsViewMut {
 }
 
 impl AsViewMut for ViewMut<'_> {
+    #[inline]
     fn as_view_mut(&mut self) -> ViewMut<'_> {
         ViewMut::view_mut(self)
     }

@@ -11,7 +11,8 @@ use crate::error::{Result, ensure, error};
 pub const MAX_RANK: usize = 64;
 
 /// One value for each axis, without allocation at the usual ranks.
-pub(crate) type PerAxis<T> = SmallVec<[T; 6]>;
+pub(crate) type PerAxis<T> = SmallVec<[T; INLINE_RANK]>;
+const INLINE_RANK: usize = 6;
 
 /// A type, a shape, signed strides and an offset: a tensor without its memory.
 ///
@@ -33,19 +34,26 @@ pub struct Layout {
     pub(super) offset: usize,
 }
 
-// The derived one goes element by element, which a call on a few elements notices.
+/// A copy of `values`. `PerAxis::from_slice` calls `memcpy`, which a call on a few elements notices.
+#[inline]
+pub(crate) fn per_axis<T: Copy + Default>(values: &[T]) -> PerAxis<T> {
+    let inline = std::array::from_fn(|axis| values.get(axis).copied().unwrap_or_default());
+    match values.len() <= INLINE_RANK {
+        true => PerAxis::from_buf_and_len(inline, values.len()),
+        false => PerAxis::from_slice(values),
+    }
+}
+
+// The derived one goes element by element.
 impl Clone for Layout {
     #[inline]
     fn clone(&self) -> Self {
-        Self {
-            shape: PerAxis::from_slice(&self.shape),
-            strides: PerAxis::from_slice(&self.strides),
-            ..*self
-        }
+        Self { shape: per_axis(&self.shape), strides: per_axis(&self.strides), ..*self }
     }
 }
 
 /// The number of elements of `shape`, if it is within the limits.
+#[inline]
 pub(crate) fn count(shape: &[usize]) -> Result<usize> {
     let rank = shape.len();
     ensure!(rank <= MAX_RANK, Shape, "a tensor has at most {MAX_RANK} axes, not {rank}");
@@ -73,7 +81,7 @@ impl Layout {
         let shape = shape.as_ref();
         count(shape)?;
         let strides = row_major(shape, dtype.unit()).ok_or_else(|| too_large(shape))?;
-        Self { dtype, shape: PerAxis::from_slice(shape), strides, offset: 0 }.whole_bytes()
+        Self { dtype, shape: per_axis(shape), strides, offset: 0 }.whole_bytes()
     }
 
     /// A layout whose strides, and the offset of whose first element, count elements.
@@ -89,6 +97,7 @@ impl Layout {
     /// A layout whose strides, and the offset of whose first element, count bytes.
     ///
     /// The last stride of [`DType::E2M1Packed`] is 1, for a pair of elements.
+    #[inline]
     pub fn with_byte_strides(
         dtype: DType,
         shape: impl AsRef<[usize]>,
@@ -97,8 +106,8 @@ impl Layout {
     ) -> Result<Self> {
         let units = 1 + usize::from(dtype.is_packed());
         let mut layout = Self::scaled(dtype, shape.as_ref(), strides.as_ref(), offset, units)?;
-        if let Some(last) = layout.strides.last_mut() {
-            *last /= units as isize;
+        if let Some(last) = layout.strides.last_mut().filter(|_| dtype.is_packed()) {
+            *last /= 2;
         }
         layout.validated()
     }
@@ -116,6 +125,7 @@ impl Layout {
         }
     }
 
+    #[inline(always)]
     fn scaled(
         dtype: DType,
         shape: &[usize],
@@ -129,16 +139,17 @@ impl Layout {
             Layout,
             "the shape {shape:?} needs one stride for each axis, not {strides:?}"
         );
-        let mut strides = PerAxis::from_slice(strides);
+        let mut strides = per_axis(strides);
         for stride in &mut strides {
             *stride = stride.checked_mul(unit as isize).ok_or_else(|| too_large(shape))?;
         }
         let offset = offset.checked_mul(unit).ok_or_else(|| too_large(shape))?;
 
-        Ok(Self { dtype, shape: PerAxis::from_slice(shape), strides, offset })
+        Ok(Self { dtype, shape: per_axis(shape), strides, offset })
     }
 
     /// Establishes that every element's offset is within `0..=isize::MAX`.
+    #[inline(always)]
     fn validated(self) -> Result<Self> {
         let (before, after) = self.reach().ok_or_else(|| too_large(&self.shape))?;
         let end = self.offset.checked_add(after).and_then(|end| isize::try_from(end).ok());
@@ -154,10 +165,15 @@ impl Layout {
     }
 
     /// Establishes that no byte of a packed type is split.
+    #[inline(always)]
     pub(super) fn whole_bytes(self) -> Result<Self> {
-        if !self.dtype.is_packed() {
-            return Ok(self);
+        if self.dtype.is_packed() {
+            self.check_pairs()?;
         }
+        Ok(self)
+    }
+
+    fn check_pairs(&self) -> Result<()> {
         let last = self.shape.last().copied().unwrap_or(1);
         ensure!(
             last.is_multiple_of(2),
@@ -173,10 +189,11 @@ impl Layout {
             Layout,
             "packed FP4 needs a contiguous last axis that starts on a byte; cast it to e2m1 first"
         );
-        Ok(self)
+        Ok(())
     }
 
     /// How far the elements reach before the first one's start, and after it.
+    #[inline]
     pub(super) fn reach(&self) -> Option<(usize, usize)> {
         if self.is_empty() {
             return Some((0, 0));
@@ -211,16 +228,19 @@ impl Layout {
     }
 
     /// The number of elements.
+    #[inline]
     pub fn len(&self) -> usize {
         self.shape.iter().product()
     }
 
     /// Whether an axis is empty.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.shape.contains(&0)
     }
 
     /// Whether the elements follow each other in row-major order, without gaps.
+    #[inline]
     pub fn is_contiguous(&self) -> bool {
         let mut expected = self.dtype.unit() as isize;
         self.is_empty()
@@ -252,7 +272,7 @@ impl Layout {
     }
 
     /// Checks that every element lies in a buffer of `buffer_bytes` bytes.
-    pub fn check(&self, buffer_bytes: usize) -> Result<()> {
+    pub(crate) fn check(&self, buffer_bytes: usize) -> Result<()> {
         let end = self.byte_range().end;
         ensure!(
             self.is_empty() || end <= buffer_bytes,
@@ -268,7 +288,7 @@ impl Layout {
     }
 
     /// Checks that no two elements share a byte: each stride must clear all the smaller ones.
-    pub fn check_writable(&self) -> Result<()> {
+    pub(crate) fn check_writable(&self) -> Result<()> {
         if self.is_contiguous() {
             return Ok(());
         }

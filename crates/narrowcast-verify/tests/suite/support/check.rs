@@ -37,7 +37,7 @@ impl Settings {
         let policies = [Overflow::Standard, Overflow::Saturate, Overflow::Wrap];
         let policies = &policies[..if float(target).is_some() { 2 } else { 3 }];
         let modes =
-            |&overflow| Rounding::all(0x5eed).map(|mode| Self { overflow, ..Self::new(mode) });
+            |&overflow| Rounding::all(0x5eed).map(move |mode| Self { overflow, ..Self::new(mode) });
         policies.iter().flat_map(modes).collect()
     }
 
