@@ -9,7 +9,7 @@ use crate::support::{
 };
 
 /// The pairs that are most likely to have a kernel of their own.
-const COMMON: [(DType, DType); 14] = [
+const COMMON: [(DType, DType); 17] = [
     (F32, Bf16),
     (F32, F16),
     (Bf16, F32),
@@ -24,6 +24,9 @@ const COMMON: [(DType, DType); 14] = [
     (F32, E2M1Packed),
     (E2M1Packed, F32),
     (E2M1, Bf16),
+    (F64, F32),
+    (F32, F64),
+    (F32, I32),
 ];
 
 const PRODUCTS: [(DType, f32); 5] =

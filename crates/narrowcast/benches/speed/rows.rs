@@ -58,9 +58,16 @@ fn casts(rows: &mut Rows) {
             rows.against_copy(narrow, wide, 0.7);
         }
     }
-    for (from, to) in
-        [(Bf16, F16), (F64, Bf16), (F64, F32), (F32, U8), (U8, F32), (F32, I32), (I32, U8)]
-    {
+    for (from, to) in [
+        (Bf16, F16),
+        (F64, Bf16),
+        (F64, F32),
+        (F32, F64),
+        (F32, U8),
+        (U8, F32),
+        (F32, I32),
+        (I32, U8),
+    ] {
         rows.against_copy(from, to, None);
     }
     let jobs = || [job::measure(F32, Bf16, LARGE), cast(F32, Bf16, NearestEven, LARGE)];

@@ -4,9 +4,11 @@ use fearless_simd::prelude::*;
 use narrowcast_core::Rounding;
 
 use super::Spec;
-use super::decode::{Decode, FromBf16, FromByte, FromF16, FromF32, FromF64, FromInteger};
-use super::encode::{Encode, ToBf16, ToByte, ToF16, ToF32, ToLanes, no_nan};
-use super::integer::ToInteger;
+use super::decode::{
+    Decode, FromBf16, FromByte, FromF16, FromF32, FromF64, FromF64Nearest, FromInteger,
+};
+use super::encode::{Encode, ToBf16, ToByte, ToF16, ToF32, ToF64, ToLanes, no_nan};
+use super::integer::{ToI32, ToInteger};
 use super::nibbles::{Packing, Unpacking};
 use super::round::{DETERMINISTIC, NEAREST, STOCHASTIC};
 use super::stage::{Kernel, Stage, Widths};
@@ -63,6 +65,19 @@ pub(super) fn decode(source: DType) -> Stage {
         DType::I16 => stage::<FromInteger<i16>, ToLanes>(source),
         _ => stage::<FromByte, ToLanes>(source),
     }
+}
+
+pub(super) fn f32_to_f64() -> Stage {
+    stage::<FromF32, ToF64>(DType::F32)
+}
+
+pub(super) fn f64_to_nearest_f32() -> Stage {
+    stage::<FromF64Nearest, ToLanes>(DType::F64)
+}
+
+/// From f32 to i32, if f32 lanes can do that job.
+pub(super) fn f32_to_i32(spec: &Spec) -> Option<Stage> {
+    (spec.target == DType::I32 && ToI32::serves(spec)).then(|| stage::<FromF32, ToI32>(DType::F32))
 }
 
 /// From f32 to a type that f32 holds, other than e8m0.

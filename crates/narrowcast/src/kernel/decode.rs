@@ -64,6 +64,13 @@ decoder!(
     }
 );
 
+decoder!(
+    /// Rounds to nearest-even.
+    FromF64Nearest, 64, |simd, bytes| {
+        each!(i in 4 => load::<S, S::f64s>(simd, bytes, 2 * i).narrow(load(simd, bytes, 2 * i + 1)))
+    }
+);
+
 /// Rounds to odd, after which one more deterministic rounding to at most 22 bits is exact.
 ///
 /// With `SHORT`, that rounding is to at most 11 bits. It can then turn only at an f32 whose last 12
@@ -82,7 +89,7 @@ impl<const SHORT: bool> Decode for FromF64<SHORT> {
     fn load<S: Simd>(&self, simd: S, bytes: &[u8]) -> Group<S> {
         const DROPPED: u64 = (1 << (Format::F64.fraction_bits() - Format::F32.fraction_bits())) - 1;
         if SHORT {
-            let nearest = each!(i in 4 => load::<S, S::f64s>(simd, bytes, 2 * i).narrow(load(simd, bytes, 2 * i + 1)));
+            let nearest = FromF64Nearest.load(simd, bytes);
             let [a, b, c, d] = each!(i in 4 => nearest[i].bitcast::<S::i32s>() & 0xfff);
             if a.min(b).min(c.min(d)).simd_eq(0).all_false() {
                 return nearest;

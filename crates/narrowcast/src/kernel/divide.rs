@@ -13,7 +13,7 @@ use super::nibbles::Packing;
 use super::round::NEAREST;
 use super::stage::{Kernel, Stage, Widths};
 use crate::dtype::DType;
-use crate::simd::{Isa, Output, dispatch, each};
+use crate::simd::{Isa, Output, dispatch, each, pack};
 
 /// The elements that share a pair of factors.
 pub(crate) const SHARED: usize = 16;
@@ -58,7 +58,7 @@ impl<D: Decode, const SCALES: Scales> Kernel for Divide<D, SCALES> {
                     ANY => (-point).mul_add_precise(scale, magnitude),
                     _ => magnitude.mul_sub_precise(self.global, point * scale),
                 };
-                (bits + remainder.bitcast::<S::i32s>().max(-1).min(1)).bitcast()
+                (bits + pack::signum::<S>(remainder.bitcast())).bitcast()
             }
         });
         // Small groups with an element that is not finite do not come here.

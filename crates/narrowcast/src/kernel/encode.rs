@@ -63,6 +63,24 @@ impl Encode for ToLanes {
     }
 }
 
+/// The processor widens exactly, and makes a NaN quiet.
+#[derive(Clone, Copy)]
+pub(super) struct ToF64;
+
+impl Encode for ToF64 {
+    const BITS: usize = 64;
+
+    fn new(_: &Spec) -> Self {
+        Self
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    fn store<S: Simd>(&self, simd: S, group: Group<S>, _: bool, _: &[u8], out: Output<'_>) {
+        let [a, b, c, d] = each!(i in 4 => group[i].widen());
+        out.store(simd, [a.0, a.1, b.0, b.1, c.0, c.1, d.0, d.1]);
+    }
+}
+
 /// What infinity and NaN become.
 #[derive(Clone, Copy)]
 struct Specials {

@@ -1,4 +1,4 @@
-//! From f32 lanes to integers of 8 and 16 bits.
+//! From f32 lanes to integers.
 
 use fearless_simd::prelude::*;
 use narrowcast_core::raw::Bias;
@@ -14,6 +14,7 @@ pub(super) const ROUNDS_TO_INTEGER: f32 = 1.5 * (1 << 23) as f32;
 
 const SPAN: f32 = 65536.0;
 
+/// An integer of 8 or 16 bits.
 #[derive(Clone, Copy)]
 pub(super) struct ToInteger<const BITS: usize, const KIND: Kind> {
     rounder: Rounder<KIND>,
@@ -92,5 +93,36 @@ impl<const BITS: usize, const KIND: Kind> Encode for ToInteger<BITS, KIND> {
             })
         };
         Self::store_words(simd, words, out);
+    }
+}
+
+/// i32, saturating, in the modes that the processor has an instruction for.
+#[derive(Clone, Copy)]
+pub(super) struct ToI32(Rounding);
+
+impl ToI32 {
+    pub fn serves(spec: &Spec) -> bool {
+        use Rounding::{Down, NearestEven, TowardZero, Up};
+        matches!(spec.rounding, NearestEven | TowardZero | Up | Down)
+            && spec.overflow != Overflow::Wrap
+    }
+}
+
+impl Encode for ToI32 {
+    const BITS: usize = 32;
+
+    fn new(spec: &Spec) -> Self {
+        Self(spec.rounding)
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    fn store<S: Simd>(&self, simd: S, group: Group<S>, _: bool, _: &[u8], out: Output<'_>) {
+        let whole = match self.0 {
+            Rounding::NearestEven => each!(i in 4 => group[i].round_ties_even()),
+            Rounding::Up => each!(i in 4 => group[i].ceil()),
+            Rounding::Down => each!(i in 4 => group[i].floor()),
+            _ => group,
+        };
+        out.store(simd, each!(i in 4 => whole[i].to_int_precise::<S::i32s>()));
     }
 }

@@ -246,11 +246,16 @@ fn cast(stages: &mut Chain, source: DType, spec: &Spec) {
     if source.fits_f32() && lanes_encode {
         return stages.extend(decode(source).into_iter().chain([convert::encode(spec)]));
     }
+    if let Some(stage) =
+        convert::f32_to_i32(spec).filter(|_| source.is_float() && source.fits_f32())
+    {
+        return stages.extend(decode(source).into_iter().chain([stage]));
+    }
     if !source.is_float() && !target.is_float() {
         stages.push(wide::encode_integer(source));
     } else {
         if source.fits_f32() {
-            stages.extend(decode(source).into_iter().chain([wide::to_f64(DType::F32)]));
+            stages.extend(decode(source).into_iter().chain([convert::f32_to_f64()]));
         } else if source.bits() == 32 {
             stages.push(wide::to_f64(source));
         } else if source != DType::F64 {
@@ -261,7 +266,7 @@ fn cast(stages: &mut Chain, source: DType, spec: &Spec) {
             return stages.extend((source == DType::F64 || saturates).then(wide::f64_to_f64));
         }
         if target == DType::F32 && spec.rounding == Rounding::NearestEven {
-            stages.push(wide::f64_to_nearest_f32());
+            stages.push(convert::f64_to_nearest_f32());
             return stages.extend(saturates.then(|| convert::encode(spec)));
         }
         // An f32 rounded to odd has too few bits left for these.

@@ -30,10 +30,9 @@ pub(super) fn stage(source: DType, output_bits: u32, run: fn(DType, &Spec, Io<'_
     Stage { run, source, output_bits: output_bits as usize }
 }
 
-/// From f32 or a 32-bit integer to f64, which is exact.
+/// From a 32-bit integer to f64, which is exact.
 pub(super) fn to_f64(source: DType) -> Stage {
     stage(source, 64, |source, spec, io| match source {
-        DType::F32 => map(spec, io, |value: f32| f64::from(value)),
         DType::U32 => map(spec, io, |value: u32| f64::from(value)),
         _ => map(spec, io, |value: i32| f64::from(value)),
     })
@@ -54,11 +53,6 @@ pub(super) fn f64_to_f64() -> Stage {
             },
         );
     })
-}
-
-/// From f64 to f32 by the processor, which rounds to nearest-even.
-pub(super) fn f64_to_nearest_f32() -> Stage {
-    stage(DType::F64, 32, |_, spec, io| map(spec, io, |value: f64| value as f32))
 }
 
 /// From an integer to the target integer's codes in 64 bits each.

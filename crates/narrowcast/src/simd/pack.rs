@@ -1,4 +1,4 @@
-//! Narrowing, widening and pairing of lanes.
+//! Narrowing, widening and the other operations on lanes that AVX2 has a shortcut for.
 //!
 //! AVX2 narrows within each half of a register, and crossing the halves is slow. So results here
 //! are in "packed order", which is the same for all results of one width, and a kernel restores
@@ -117,6 +117,13 @@ with_avx2!(
     unordered(a: f32s, b: f32s) -> i32s,
     (a.is_nan() | b.is_nan()).to_vector(),
     _mm256_castps_si256(_mm256_cmp_ps::<_CMP_UNORD_Q>(_mm256_castsi256_ps(a), _mm256_castsi256_ps(b)))
+);
+
+with_avx2!(
+    /// -1, 0 or 1.
+    signum(lanes: i32s) -> i32s,
+    lanes.max(-1).min(1),
+    _mm256_sign_epi32(_mm256_set1_epi32(1), lanes)
 );
 
 /// Interleaves the lanes of `V` within each half, which is twice as quick as across the halves.
