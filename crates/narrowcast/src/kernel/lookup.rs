@@ -25,6 +25,7 @@ struct LookUp(&'static [u16; TABLE_LEN]);
 
 impl Kernel for LookUp {
     const WIDTHS: Widths = Widths::new([16, 0], false, 16);
+    const STEP: usize = 2;
 
     fn new(_: DType, spec: &Spec) -> Self {
         match spec.table {
@@ -36,10 +37,7 @@ impl Kernel for LookUp {
     #[cfg_attr(optimized, inline(always))]
     fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], output: Output<'_>) {
         let len = S::u8s::LEN;
-        output.store(
-            simd,
-            each!(half in 2 => look_up(simd, self.0, &inputs[0][half * len..][..len])),
-        );
+        output.store(simd, each!(i in 4 => look_up(simd, self.0, &inputs[0][i * len..][..len])));
     }
 }
 
