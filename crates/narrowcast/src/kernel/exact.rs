@@ -32,7 +32,7 @@ fn parts(multiply: bool, a: f64, b: f64, factor: f64) -> (f64, f64) {
 pub(super) fn arithmetic() -> Stage {
     stage(DType::F32, 64, |_, spec, io| {
         let Io { count, inputs, output, .. } = io;
-        let results = output.bytes;
+        let results = output.into_bytes();
         let io = Io { output: Output::cached(results), ..io };
         let factor = f64::from(spec.factor());
         // A sum that cancels is -0 only when rounding down. Negating twice gets that zero.

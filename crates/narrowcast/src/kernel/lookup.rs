@@ -110,6 +110,6 @@ pub(super) fn is_nan(dtype: DType) -> Stage {
 pub(super) fn copy(dtype: DType) -> Stage {
     stage(dtype, dtype.bits(), |dtype, _, io| {
         let len = dtype.bytes(io.count);
-        io.output.bytes[..len].copy_from_slice(&io.inputs[0][..len]);
+        io.output.into_bytes()[..len].copy_from_slice(&io.inputs[0][..len]);
     })
 }

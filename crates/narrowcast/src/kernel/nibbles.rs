@@ -65,7 +65,7 @@ impl<K: Kernel> Kernel for Unpacking<K> {
     fn step<S: Simd>(&self, simd: S, inputs: [&[u8]; 2], _: &[u8], mut output: Output<'_>) {
         let pairs: S::u8s = load(simd, inputs[0], 0);
         let (codes, len): ([S::u8s; 2], _) =
-            (pairs.interleave(pairs >> 4).into(), output.bytes.len() / 2);
+            (pairs.interleave(pairs >> 4).into(), output.bytes().len() / 2);
         each!(half in 2 => self.0.step(simd, [codes[half].as_slice(), &[]], &[], output.part(half * len, len)));
     }
 }

@@ -72,6 +72,7 @@ fn run<K: Kernel>(source: DType, spec: &Spec, io: Io<'_>) {
 fn steps<S: Simd, K: Kernel>(simd: S, kernel: K, io: Io<'_>, braid: Braid) {
     const { assert!(K::WIDTHS.inputs[0] * K::STEP * S::u8s::LEN <= 8 * STEP_BYTES) };
     const { assert!(K::WIDTHS.output * K::STEP * S::u8s::LEN <= 8 * STEP_BYTES) };
+    const { assert!(!K::WIDTHS.stochastic || K::STEP == 1) };
     let Widths { inputs: [a, b], stochastic, output } = K::WIDTHS;
     let Io { count, inputs, noise, output: target, prefetch } = io;
     let drawer = Drawer::new(simd, noise);
@@ -116,7 +117,7 @@ impl Io<'_> {
 fn cover(mut io: Io<'_>, widths: Widths, step: usize, steps: Steps<'_>) {
     let (mut head, mut multiple) = (0, step);
     if io.output.streams() {
-        let gap = io.output.bytes.as_ptr().addr().wrapping_neg() % LINE;
+        let gap = io.output.bytes().as_ptr().addr().wrapping_neg() % LINE;
         head = ((gap * 8) >> widths.output.ilog2()).min(io.count);
         multiple = step.max((LINE * 8) >> widths.output.ilog2());
     }
@@ -177,6 +178,6 @@ fn edge(io: &mut Io<'_>, widths: Widths, step: usize, range: Range<usize>, steps
         };
         steps(Io { count: step, inputs: [a, b], noise, output, prefetch: 0 }, Braid::NONE);
     }
-    io.output.bytes[bytes(range.start)..bytes(range.end)]
-        .copy_from_slice(&result[bytes(range.start - start)..bytes(range.end - start)]);
+    let result = &result[bytes(range.start - start)..bytes(range.end - start)];
+    io.output.part(bytes(range.start), result.len()).into_bytes().copy_from_slice(result);
 }

@@ -12,7 +12,8 @@ use crate::simd::dispatch;
 /// Applies `function` to each element of the first input and of `second`.
 #[inline(always)]
 pub(super) fn zip<A: Pod, B: Pod, R: Pod>(io: Io<'_>, second: &[u8], function: impl Fn(A, B) -> R) {
-    let outputs = io.output.bytes[..io.count * size_of::<R>()].chunks_exact_mut(size_of::<R>());
+    let outputs =
+        io.output.into_bytes()[..io.count * size_of::<R>()].chunks_exact_mut(size_of::<R>());
     let inputs = io.inputs[0].chunks_exact(size_of::<A>()).zip(second.chunks_exact(size_of::<B>()));
     for (output, (a, b)) in outputs.zip(inputs) {
         let result = function(pod_read_unaligned(a), pod_read_unaligned(b));

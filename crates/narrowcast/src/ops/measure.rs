@@ -61,7 +61,7 @@ pub(super) fn measure_cast(
                 pipeline.run(io, scratch);
                 if let Some(sink) = &mut sink {
                     sink.write(isa, &environment, count, output, |output| {
-                        output.bytes.copy_from_slice(result)
+                        output.into_bytes().copy_from_slice(result)
                     });
                 }
                 meter.block(count, [input, result], noise, space)

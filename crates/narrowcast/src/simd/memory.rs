@@ -56,7 +56,7 @@ pub(super) fn fence() {
 
 /// Where a kernel writes.
 pub(crate) struct Output<'a> {
-    pub bytes: &'a mut [u8],
+    bytes: &'a mut [u8],
     /// Whether aligned stores bypass the cache, which saves reading each line before it is
     /// overwritten. Nothing may touch those bytes until the thread's `DefaultEnvironment` ends.
     stream: bool,
@@ -84,6 +84,17 @@ impl<'a> Output<'a> {
     #[inline(always)]
     pub unsafe fn new(bytes: &'a mut [u8], stream: bool) -> Self {
         Self { bytes, stream: stream && cfg!(target_arch = "x86_64"), local: false, aligned: 1 }
+    }
+
+    #[inline(always)]
+    pub fn bytes(&self) -> &[u8] {
+        self.bytes
+    }
+
+    /// For plain stores.
+    #[inline(always)]
+    pub fn into_bytes(self) -> &'a mut [u8] {
+        self.bytes
     }
 
     #[inline(always)]

@@ -49,7 +49,7 @@ pub(crate) fn for_each_step(
         4 => count / 2,
         bits => count.wrapping_mul(bits / 8),
     };
-    let lens = [inputs[0].len(), inputs[1].len(), output.bytes.len()];
+    let lens = [inputs[0].len(), inputs[1].len(), output.bytes().len()];
     assert!((0..3).all(|i| bits[i] == 0 || count <= lens[i] / bytes(i, 2) * 2));
     assert!(step.is_power_of_two() && (count | strand | turn) & (step - 1) == 0);
     let mut at = 0;

@@ -75,7 +75,7 @@ unsafe fn rows(isa: Isa, from: Matrix, to: Matrix, rows: usize, len: usize, stre
         if whole_lines && to.streams() {
             vectors(simd, from, to);
         } else {
-            to.bytes.copy_from_slice(from);
+            to.into_bytes().copy_from_slice(from);
         }
     });
 }

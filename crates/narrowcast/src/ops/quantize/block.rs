@@ -56,9 +56,10 @@ impl Quantizer {
         prefetch: usize,
     ) -> Self {
         let isa = coder.isa;
-        let mut spec = Spec::new(isa, scheme.element_dtype(), rounding, Overflow::Saturate);
-        // Saturating an infinite element would hide it.
-        spec.encoder.infinite_limit = spec.encoder.format.nan_code();
+        let spec = Spec::new(isa, scheme.element_dtype(), rounding, Overflow::Saturate);
+        let mut fused = Spec { scale: coder.global, ..spec };
+        // Saturating an infinite element would hide it. In `quotients` it has become NaN.
+        fused.encoder.infinite_limit = spec.encoder.format.nan_code();
         Self {
             isa,
             rounding,
@@ -70,11 +71,7 @@ impl Quantizer {
             to_odd: Pipeline::to_odd_f32(isa),
             encode: Pipeline::cast(DType::F32, spec),
             decode: Pipeline::cast(spec.target, Spec::nearest(isa, DType::F32)),
-            fused: Pipeline::divide(
-                source,
-                scheme.scale_dtype(),
-                Spec { scale: coder.global, ..spec },
-            ),
+            fused: Pipeline::divide(source, scheme.scale_dtype(), fused),
         }
     }
 

@@ -154,7 +154,7 @@ impl Writer<'_> {
 
     fn scales(&mut self, count: usize, fill: impl FnOnce(&mut [u8])) {
         self.scales.write(self.quantizer.isa, &self.environment, count, self.output, |output| {
-            fill(output.bytes)
+            fill(output.into_bytes())
         });
     }
 }
