@@ -79,6 +79,7 @@ fn a_final_slash_or_dot_skips_no_check() {
 fn force_spares_a_model_with_other_things_in_its_folder() {
     for (file, foreign) in [
         ("train.py", "\"train.py\""),
+        ("adapter_model.safetensors", "\"adapter_model.safetensors\""),
         ("data/rows.csv", "\"data\""),
         ("step-1/model.safetensors", "\"step-1\""),
         ("x.safetensors/notes", "\"x.safetensors\""),
@@ -87,6 +88,9 @@ fn force_spares_a_model_with_other_things_in_its_folder() {
         let scratch = with_model();
         scratch.write("model/1_Pooling/config.json", "{}");
         scratch.ok("convert model out --to bf16");
+        for spare in [".DS_Store", "._config.json", "model-00002-of-00009.safetensors"] {
+            scratch.write(&format!("out/{spare}"), "");
+        }
         scratch.ok("convert model out --to f16 --force");
         scratch.write(&format!("out/{file}"), "precious");
         scratch.refuses("convert model out --to bf16 --force", &["not just a checkpoint", foreign]);

@@ -80,6 +80,10 @@ fn weights_that_the_safetensors_lack_are_copied() {
     assert_eq!([&report["copied"], &report["left_out"]], [&json!(parts), &json!(copies)]);
     assert_mentions(&report["notes"].to_string(), &parts);
     assert_eq!(scratch.text("out/spk_dict.pt"), "spk_dict.pt");
+
+    scratch.write("lora/adapter_model.safetensors", safetensors(&[]));
+    scratch.write("lora/pytorch_model.bin", "the base model");
+    assert_eq!(scratch.json("convert lora new --to bf16")["copied"], json!(["pytorch_model.bin"]));
 }
 
 #[test]

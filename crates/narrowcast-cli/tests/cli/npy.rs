@@ -140,8 +140,10 @@ fn from_finds_its_array_among_two_inputs() {
         scratch.ok(&format!("multiply {factors} out.npy --to f32 --force"));
         assert_eq!(scratch.load_npy("out.npy").1, expected.to_le_bytes(), "{factors}");
     }
+    scratch.ok("convert f32.npy typed.npy --to bf16");
     for (line, expected) in [
         ("multiply words.npy words.npy new.npy", "either array"),
+        ("multiply typed.npy words.npy new.npy", "either array"),
         ("multiply f32.npy mask.npy new.npy", "holds f32"),
         ("multiply 1 2 new.npy", "--from is for .npy"),
         ("compare f32.npy file", "holds f32"),

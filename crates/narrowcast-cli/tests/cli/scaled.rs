@@ -266,6 +266,11 @@ fn a_lone_shards_fp8_is_not_taken_for_plain() {
 
     scratch.write(INDEX, r#"{"weight_map": {"b.weight": "layers-0.safetensors"}}"#);
     scratch.write("layers-0.safetensors", &codes);
+    scratch.ok("convert layers-0.safetensors whole --to bf16");
+    scratch.write(
+        INDEX,
+        r#"{"weight_map": {"b.weight": "layers-0.safetensors", "c": "layers-1.safetensors"}}"#,
+    );
     scratch.refuses("convert layers-0.safetensors out --to bf16", &["another shard"]);
     scratch.write("plain.safetensors", &codes);
     scratch.ok("convert plain.safetensors out --to bf16");

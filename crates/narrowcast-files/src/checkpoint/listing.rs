@@ -122,7 +122,8 @@ fn refuse_hub_cache(folder: &Path) -> Result<()> {
 }
 
 fn is_same_model(other: &str, safetensors: &str) -> bool {
-    WEIGHT_STEMS.contains(&stem(other)) || stem(other) == stem(safetensors)
+    let stems = [other, safetensors].map(stem);
+    stems[0] == stems[1] || stems.iter().all(|stem| WEIGHT_STEMS.contains(stem))
 }
 
 /// Whether a file's extension is that of a format of weights or arrays that is not written.

@@ -262,13 +262,16 @@ impl Checkpoint {
     }
 }
 
-/// Whether a file is numbered as a shard, or the index beside it lists it.
+/// Whether a file is numbered as a shard, or the index beside it lists it among others.
 fn is_shard(path: &Path) -> Result<bool> {
     let name = path.file_name().unwrap_or_default();
     let index = output::parent(path).join("model.safetensors.index.json");
     let is_it = |shard: &String| Index::shard_path(shard) == name;
+    let is_among = |index: Index| {
+        index.weight_map.values().any(is_it) && !index.weight_map.values().all(is_it)
+    };
     Ok(listing::is_numbered(&name.to_string_lossy())
-        || index.exists() && Index::new(Document::read(&index)?)?.weight_map.values().any(is_it))
+        || index.exists() && is_among(Index::new(Document::read(&index)?)?))
 }
 
 fn file_stem(path: &Path) -> String {

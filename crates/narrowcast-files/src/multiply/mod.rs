@@ -12,7 +12,7 @@ use self::plan::{Operand, Plan, opaque, usual_dtype};
 use crate::convert::DeviceResult;
 use crate::output::OutputFile;
 use crate::png::{Header, Image};
-use crate::stored::Stored;
+use crate::stored::{Encoding, Stored};
 use crate::{Error, ErrorKind, Monitor, Result, npy};
 
 type DeviceMultiply =
@@ -167,10 +167,14 @@ impl MultiplyFiles {
             _ => Ok(None),
         };
         let mut arrays = [open(factors[0])?, open(factors[1])?];
-        if npy::reinterpret(arrays.iter_mut().flatten(), self.source_dtype)? > 1 {
+        let reinterpreted = npy::reinterpret(arrays.iter_mut().flatten(), self.source_dtype)?;
+        let meant = self.source_dtype.map(Encoding::Number);
+        let has_type = |array: &Option<Stored>| array.as_ref().map(|array| array.encoding) == meant;
+        // An array of integers beside one of that type may be a mask as well as raw codes.
+        if reinterpreted > 0 && arrays.iter().all(has_type) {
             return Err(Error::option(
-                "--from could mean either array of integers; give the raw one its type first, with \
-                 `narrowcast convert IN.npy OUT.npy --from FORMAT --to FORMAT`",
+                "--from could mean either array; leave it out, or give a raw one its type first, \
+                 with `narrowcast convert IN.npy OUT.npy --from FORMAT --to FORMAT`",
             ));
         }
         Ok(arrays)

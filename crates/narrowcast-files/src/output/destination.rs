@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::parent;
-use crate::checkpoint::{config, listing};
+use crate::checkpoint::listing;
 use crate::{Error, ErrorKind, Result};
 
 /// What an output is.
@@ -124,8 +124,8 @@ fn lies_in(path: &Path, other: &Path) -> bool {
     matches!((path.canonicalize(), other.canonicalize()), (Ok(path), Ok(other)) if path.starts_with(&other))
 }
 
-/// The first entry below `root/folder` that is neither among `entries` nor one of the config,
-/// index and safetensors files of a model in `root`.
+/// The first entry below `root/folder` that `entries` have nothing in place of. In `root`, weights
+/// stand in for those of the same name in other shards.
 fn first_foreign(
     root: &Path,
     folder: &Path,
@@ -133,13 +133,16 @@ fn first_foreign(
 ) -> io::Result<Option<PathBuf>> {
     let mut present = fs::read_dir(root.join(folder))?.collect::<io::Result<Vec<_>>>()?;
     present.sort_by_key(fs::DirEntry::file_name);
-    // Without a config, safetensors files may be a collection, such as of adapters.
-    let is_model = folder.as_os_str().is_empty() && root.join(config::FILE_NAME).is_file();
+    let stems: BTreeSet<&str> = (entries.iter())
+        .filter(|entry| folder.as_os_str().is_empty() && entry.parent() == Some(folder))
+        .filter_map(|entry| entry.to_str().filter(|name| listing::is_weights_or_index(name)))
+        .map(listing::stem)
+        .collect();
     for entry in present {
         let (name, is_folder) = (entry.file_name(), entry.file_type()?.is_dir());
         let (path, name) = (folder.join(&name), name.to_string_lossy());
-        let is_part = name == config::FILE_NAME || listing::is_weights_or_index(&name);
-        if !(entries.contains(&path) || is_model && is_part && !is_folder) {
+        let is_shard = listing::is_weights_or_index(&name) && stems.contains(listing::stem(&name));
+        if !(entries.contains(&path) || !is_folder && (is_shard || is_file_managers(&name))) {
             return Ok(Some(path));
         }
         if is_folder && let Some(foreign) = first_foreign(root, &path, entries)? {
@@ -147,4 +150,9 @@ fn first_foreign(
         }
     }
     Ok(None)
+}
+
+/// Whether Finder or Explorer writes a file of this name on its own.
+fn is_file_managers(name: &str) -> bool {
+    matches!(name, ".DS_Store" | "Thumbs.db") || name.starts_with("._")
 }
