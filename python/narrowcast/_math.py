@@ -28,7 +28,9 @@ def multiply(
     the integer that holds both, the float beside an integer, f32 for two different floats, or the
     array's type beside a Python number. `cast` describes the other arguments.
     """
-    return call("multiply", (a, b), scale, dtype, out, threads, rounding, overflow, seed, offset, tile)
+    return call(
+        "multiply", (a, b), scale, dtype, out, threads, rounding, overflow, seed, offset, tile
+    )
 
 
 def add(
@@ -62,7 +64,9 @@ def subtract(
     tile: Tile | None = None,
 ) -> Array:
     """Compute `a - b`, rounded once. `multiply` describes the operands and the result's type."""
-    return call("subtract", (a, b), 1.0, dtype, out, threads, rounding, overflow, seed, offset, tile)
+    return call(
+        "subtract", (a, b), 1.0, dtype, out, threads, rounding, overflow, seed, offset, tile
+    )
 
 
 def divide(
