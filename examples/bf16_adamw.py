@@ -18,12 +18,10 @@ class NarrowAdamW(torch.optim.Optimizer):
 
     def __init__(self, parameters: list[torch.Tensor], rounding: str) -> None:
         super().__init__(parameters, {"lr": RATE})
-        self.rounding, self.steps, self.seed = rounding, 0, 0
+        self.rounding, self.steps = rounding, 0
 
     def update(self, value: torch.Tensor, change: torch.Tensor, factor: float) -> None:
-        # Each call needs its own seed, or an element would get the same random bits every time.
-        self.seed += 1
-        nc.fma(change, factor, value, out=value, rounding=self.rounding, seed=self.seed)
+        nc.fma(change, factor, value, out=value, rounding=self.rounding)
 
     @torch.no_grad()
     def step(self) -> None:

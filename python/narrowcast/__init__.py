@@ -13,6 +13,7 @@ Each function lists its own exceptions. Any function may also raise MemoryError,
 RuntimeError if the driver fails.
 """
 
+from . import _dispatch as _dispatch  # Now, since a signal's handler could find it half imported.
 from . import _torch
 from ._after_import import after_import as _after_import
 from ._convert import convert

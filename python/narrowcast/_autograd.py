@@ -15,16 +15,32 @@ def check_gradient(x: torch.Tensor, result: torch.Tensor) -> None:
 
 class _StraightThrough(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, x: torch.Tensor, compute: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-        result = compute(x)
+    def forward(x: torch.Tensor, compute: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+        result = compute(x.detach())
         check_gradient(x, result)
-        ctx.dtype = x.dtype
         # Autograd forbids changing a view that a custom function returns.
         return result.detach()
 
     @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[torch.Tensor, Any], output: torch.Tensor) -> None:
+        ctx.dtype, ctx.result_dtype = inputs[0].dtype, output.dtype
+
+    @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
         return gradient.to(ctx.dtype), None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: torch.Tensor, _: None) -> torch.Tensor | None:
+        if not ctx.result_dtype.is_floating_point:
+            return None
+        return tangent.to(ctx.result_dtype, copy=True)
+
+    @staticmethod
+    def vmap(
+        info: Any, axes: tuple[int, None], x: torch.Tensor, compute: Callable[..., torch.Tensor]
+    ) -> tuple[torch.Tensor, int]:
+        # One at a time, since a sample's scales and random bits must not depend on the others.
+        return torch.stack([_StraightThrough.apply(one, compute) for one in x.unbind(axes[0])]), 0
 
 
 def straight_through(

@@ -1,7 +1,8 @@
 """The functions as operators of `torch.library`, which `torch.compile` puts in its graphs.
 
-An operator takes its call's tensors and numbers as a list of tensors, and the other arguments as
-JSON. While compiling, a stand-in for each function turns its arguments into those two.
+An operator takes its call's tensors and numbers as a list of tensors, a seed and an offset as
+a list of integers, and the other arguments as JSON. While compiling, a stand-in for each function
+turns its arguments into those three.
 """
 
 import inspect
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 
 from . import _native, _quantize, _reduce
 from ._autograd import check_gradient
@@ -31,12 +33,16 @@ _VARIABLES = (*_OPERANDS, "scale", "amax", "seed", "offset", "codes", "scales", 
 _UNSIGNED = ("seed", "offset")
 
 
-def _arguments(call: dict[str, Any], inputs: Sequence[Any]) -> dict[str, Any]:
+def _arguments(
+    call: dict[str, Any], inputs: Sequence[Any], halves: Sequence[int]
+) -> dict[str, Any]:
     """The keywords of the call that an operator stands for."""
     arguments = {**call["constants"], **dict(zip(call["inputs"], inputs, strict=True))}
     for key in call["numbers"]:
         number = arguments[key].item()
         arguments[key] = number % 2**64 if key in _UNSIGNED else number
+    for key, high, low in zip(call["halved"], halves[::2], halves[1::2], strict=True):
+        arguments[key] = high * 2**32 + low
     if arguments.get("tile") is not None:
         arguments["tile"] = tuple(arguments["tile"])
     if "quantized" in call:
@@ -54,9 +60,9 @@ def _values_shape(scheme: str, codes: Sequence[int]) -> tuple[int, ...]:
     return (*codes[:-1], *(length * _per_code(scheme) for length in codes[-1:]))
 
 
-def _run(name: str, inputs: list[torch.Tensor], call: str) -> list[torch.Tensor]:
+def _run(name: str, inputs: list[torch.Tensor], halves: list[int], call: str) -> list[torch.Tensor]:
     with torch.no_grad():
-        result = _FUNCTIONS[name](**_arguments(json.loads(call), inputs))
+        result = _FUNCTIONS[name](**_arguments(json.loads(call), inputs, halves))
     if not isinstance(result, Quantized):
         return [result]
     global_scale = [] if result.global_scale is None else [result.global_scale]
@@ -93,11 +99,14 @@ def _result_shape(name: str, arguments: dict[str, Any]) -> list[Any]:
     return list(torch.broadcast_shapes(*shapes))
 
 
-def _describe(name: str, inputs: list[torch.Tensor], text: str) -> list[torch.Tensor]:
+def _describe(
+    name: str, inputs: list[torch.Tensor], halves: list[Any], text: str
+) -> list[torch.Tensor]:
     """Empty results of the right shapes and types."""
     call = json.loads(text)
     pairs = zip(call["inputs"], inputs, strict=True)
-    arguments = _arguments(call, [np.int64(1) if key in call["numbers"] else x for key, x in pairs])
+    ones = [_one_like(x) if key in call["numbers"] else x for key, x in pairs]
+    arguments = _arguments(call, ones, [0] * len(halves))
     shape = _result_shape(name, arguments)
     sample = _FUNCTIONS[name](**_shrunk(arguments))
 
@@ -122,6 +131,10 @@ def _describe(name: str, inputs: list[torch.Tensor], text: str) -> list[torch.Te
     return [empty(codes, code_dtype), empty(scales, sample.scales.dtype), *global_scale]
 
 
+def _one_like(number: torch.Tensor) -> np.generic:
+    return np.float64(1) if number.is_floating_point() else np.int64(1)
+
+
 def _shrunk(arguments: dict[str, Any]) -> dict[str, Any]:
     """The same call on small arrays, which has the same types and errors."""
 
@@ -141,36 +154,47 @@ def _shrunk(arguments: dict[str, Any]) -> dict[str, Any]:
 
     small = {key: shrink(value) for key, value in arguments.items() if key != "tile"}
     return {
-        key: 1 if key in ("scale", "amax", *_UNSIGNED) and value is not None else value
+        key: 1 if key in ("scale", "amax") and value is not None else value
         for key, value in small.items()
     }
 
 
-def _pass_gradient(ctx: Any, gradients: list[torch.Tensor]) -> tuple[list[Any], None]:
-    return [gradients[0].to(ctx.dtype), *[None] * ctx.others], None
+def _pass_gradient(ctx: Any, gradients: list[torch.Tensor]) -> tuple[list[Any], Any, None]:
+    return [gradients[0].to(ctx.dtype), *[None] * ctx.others], ctx.no_gradients, None
 
 
-def _remember_input(ctx: Any, inputs: tuple[list[torch.Tensor], str], output: Any) -> None:
+def _remember_input(
+    ctx: Any, inputs: tuple[list[torch.Tensor], list[int], str], output: Any
+) -> None:
     check_gradient(inputs[0][0], output[0])
     ctx.dtype, ctx.others = inputs[0][0].dtype, len(inputs[0]) - 1
+    # PyTorch takes an empty list for one of tensors.
+    ctx.no_gradients = None if inputs[1] else []
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _encode(
-    constants: dict[str, Any], inputs: list[str], numbers: list[str], quantized: Any
+    constants: dict[str, Any],
+    inputs: list[str],
+    numbers: list[str],
+    halved: list[str],
+    quantized: Any,
 ) -> str:
     for key in ("dtype", "scale_dtype"):
         if constants.get(key) is not None:
             constants = {**constants, key: _native.format_of(_native.numpy_dtype(constants[key]))}
-    call = {"constants": constants, "inputs": inputs, "numbers": numbers}
+    call = {"constants": constants, "inputs": inputs, "numbers": numbers, "halved": halved}
     return json.dumps(call if quantized is None else {**call, "quantized": quantized})
 
 
-def _as_tensor(key: str, number: Any) -> torch.Tensor:
-    if key in _UNSIGNED:
-        if not 0 <= number < 2**64:
-            raise ValueError(f"{key} must be an integer from 0 to 2**64 - 1")
-        return torch.scalar_tensor(number - 2**64 if number >= 2**63 else number, dtype=torch.int64)
+def _halves(key: str, number: int) -> list[int]:
+    """A compiler's integers are signed, so they cannot hold a whole seed or offset."""
+    if not 0 <= number < 2**64:
+        raise ValueError(f"{key} must be an integer from 0 to 2**64 - 1")
+    return [number // 2**32, number % 2**32]
+
+
+def _as_tensor(number: Any) -> torch.Tensor:
     return torch.scalar_tensor(
         number, dtype=torch.int64 if isinstance(number, int) else torch.float64
     )
@@ -183,6 +207,11 @@ def _stand_in(name: str, operator: Any) -> Callable[..., Any]:
     untracked = _native.UNTRACKED
 
     def traced(*args: Any, **kwargs: Any) -> Any:
+        if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+            raise ValueError(
+                "narrowcast cannot be compiled under forward-mode AD or torch.func's transforms; "
+                "omit fullgraph=True, or do not compile"
+            )
         given = {**dict(zip(parameters, args, strict=False)), **kwargs}
         out, first, quantized = given.pop("out", None), given[parameters[0]], None
         if isinstance(first, Quantized):
@@ -195,24 +224,26 @@ def _stand_in(name: str, operator: Any) -> Callable[..., Any]:
             # The operands may broadcast to a larger `out`.
             key = [key for key in _OPERANDS if isinstance(given.get(key), torch.Tensor)][0]  # noqa: RUF015
             given[key] = given[key].expand(out.shape)
-        keys = [key for key in _VARIABLES if given.get(key) is not None]
+        halved = [key for key in _UNSIGNED if isinstance(given.get(key), int)]
+        halves = [half for key in halved for half in _halves(key, given[key])]
+        keys = [key for key in _VARIABLES if given.get(key) is not None and key not in halved]
         numbers = [
             key for key in keys if key in _UNSIGNED or not isinstance(given[key], torch.Tensor)
         ]
         inputs = [
-            given[key] if isinstance(given[key], torch.Tensor) else _as_tensor(key, given[key])
+            given[key] if isinstance(given[key], torch.Tensor) else _as_tensor(given[key])
             for key in keys
         ]
-        if given.get("rounding") == "stochastic" and "seed" not in keys:
+        if given.get("rounding", "").lower() == "stochastic" and given.get("seed") is None:
             # Drawn in the graph, so that the compiler neither merges nor repeats calls.
             keys, numbers = [*keys, "seed"], [*numbers, "seed"]
-            inputs.append(torch.randint(2**63 - 1, ()))
+            inputs.append(torch.randint(2**63 - 1, (), device="cpu"))
         tensors = inputs if out is None else [*inputs, out]
         is_tracked = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
         if is_tracked and not (passes_gradient and out is None):
             raise ValueError(untracked)
         constants = {key: value for key, value in given.items() if key not in _VARIABLES}
-        results = operator(inputs, _encode(constants, keys, numbers, quantized))
+        results = operator(inputs, halves, _encode(constants, keys, numbers, halved, quantized))
         if name == "quantize":
             return Quantized(given["scheme"].lower(), tuple(first.shape), *results)
         if out is not None and out.shape != results[0].shape:
@@ -230,7 +261,7 @@ def register() -> None:
             f"narrowcast::{name}",
             partial(_run, name),
             mutates_args=(),
-            schema="(Tensor[] inputs, str call) -> Tensor[]",
+            schema="(Tensor[] inputs, SymInt[] halves, str call) -> Tensor[]",
         )
         operator.register_fake(partial(_describe, name))
         if name in _STRAIGHT_THROUGH:

@@ -121,10 +121,11 @@ def _place(x: Array, number: int | None) -> str:
 
 
 def _read_tensor(x: Array) -> CudaArray:
-    if _inputs.is_tracked(x):
-        raise ValueError(_native.UNTRACKED)
+    _torch.refuse_recorded(x)
     if (refusal := _torch.refusal_of_kind(x)) is not None:
         raise refusal
+    if _inputs.is_tracked(x):
+        raise ValueError(_native.UNTRACKED)
     if x.is_neg():
         raise ValueError("this tensor's memory holds its negation; pass tensor.resolve_neg()")
     try:

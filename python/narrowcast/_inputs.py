@@ -24,8 +24,11 @@ def is_tensor(x: object) -> bool:
 
 
 def is_tracked(x: Array) -> bool:
-    """Whether autograd records what is computed from `x`."""
-    return is_tensor(x) and bool(x.requires_grad and sys.modules["torch"].is_grad_enabled())
+    """Whether autograd, in either mode, or `torch.func` follows what is computed from `x`."""
+    if not is_tensor(x):
+        return False
+    needs_gradient = x.requires_grad and sys.modules["torch"].is_grad_enabled()
+    return needs_gradient or _torch.is_wrapped(x) or _torch.has_tangent(x)
 
 
 def is_dask(x: object) -> bool:

@@ -41,7 +41,7 @@ def loss(
         >>> nc.loss([-2.375, -0.625], "mxfp4").max_abs_error
         0.375
     """
-    options = make_options(threads, rounding, overflow, seed, offset, tile)
+    options = make_options(threads, rounding, overflow, seed, offset, tile, (x,))
     if isinstance(dtype, str) and dtype.lower() in _SCHEMES:
         if overflow.lower() != "standard":
             raise ValueError(f"{dtype} always saturates its elements; omit overflow")

@@ -121,7 +121,7 @@ def quantize(
         >>> q.codes.shape, q.scales.shape
         ((4, 32), (4, 4))
     """
-    options = make_options(threads, rounding, "standard", seed, offset, tile)
+    options = make_options(threads, rounding, "standard", seed, offset, tile, (x,))
     method = read_method(scheme, scale_rule, scale_dtype)
     scheme = method[0]
     _native.refuse_shrunk(amax)
@@ -169,7 +169,7 @@ def fake_quantize(
         >>> nc.fake_quantize([-2.375, -0.625], "mxfp4").tolist()
         [-2.0, -0.5]
     """
-    options = make_options(threads, rounding, "standard", seed, offset, tile)
+    options = make_options(threads, rounding, "standard", seed, offset, tile, (x,))
     method = read_method(scheme, scale_rule, scale_dtype)
     _native.refuse_shrunk(amax)
     if _inputs.is_dask(x):

@@ -47,7 +47,7 @@ def sum(
         >>> nc.sum(np.array([[200, 100], [1, 2]], np.uint8), axis=1).tolist()
         [300, 3]
     """
-    options = make_options(threads, rounding, overflow, seed, offset)
+    options = make_options(threads, rounding, overflow, seed, offset, None, (x, out))
     return _reduce("sum", (x,), read_axes(axis), keepdims, dtype, out, options)
 
 
@@ -72,7 +72,7 @@ def mean(
         >>> nc.mean(np.array([[200, 100], [1, 2]], np.uint8), axis=0).tolist()
         [100.5, 51.0]
     """
-    options = make_options(threads, rounding, overflow, seed, offset)
+    options = make_options(threads, rounding, overflow, seed, offset, None, (x, out))
     return _reduce("mean", (x,), read_axes(axis), keepdims, dtype, out, options)
 
 
@@ -104,7 +104,8 @@ def vecdot(
         >>> nc.vecdot(rows, [2.0, 1.0]).tolist()
         [2.5, -2.0]
     """
-    options = make_options(threads, rounding, overflow, seed, offset)
+    operands = (a.codes if isinstance(a, Quantized) else a, b, out)
+    options = make_options(threads, rounding, overflow, seed, offset, None, operands)
     if isinstance(a, Quantized):
         return _vecdot_quantized(a, b, _index(axis), dtype, out, options)
     return _reduce("vecdot", (a, b), [_index(axis)], False, dtype, out, options)

@@ -1,6 +1,7 @@
 """PyTorch tensors as NumPy arrays and back, sharing their memory."""
 
 import functools
+import sys
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -44,7 +45,7 @@ def explain(tensor: "torch.Tensor", error: BaseException) -> BaseException:
 
     if not tensor.is_cpu:
         return ValueError(f"this tensor is on {tensor.device}, not the CPU; pass tensor.cpu()")
-    if tensor.requires_grad and torch.is_grad_enabled():
+    if tensor.requires_grad and torch.is_grad_enabled() and not is_wrapped(tensor):
         return error
     if (refusal := refusal_of_kind(tensor)) is not None:
         return refusal
@@ -62,6 +63,11 @@ def refusal_of_kind(tensor: "torch.Tensor") -> TypeError | None:
     """The exception for a tensor that is no plain array of real numbers."""
     import torch
 
+    if is_wrapped(tensor):
+        return TypeError(
+            "only cast and fake_quantize work under torch.func's transforms, such as vmap, grad "
+            "and jvp, and only without out=; make this call outside the transform"
+        )
     if tensor.is_nested:
         return TypeError("this tensor is nested; pass the parts of tensor.unbind() one at a time")
     if tensor.layout != torch.strided:
@@ -71,6 +77,46 @@ def refusal_of_kind(tensor: "torch.Tensor") -> TypeError | None:
     if tensor.is_complex():
         return TypeError("this tensor is complex; pass its .real and .imag parts one at a time")
     return None
+
+
+def is_wrapped(tensor: "torch.Tensor") -> bool:
+    """Whether one of `torch.func`'s transforms stands between `tensor` and its memory."""
+    return bool(sys.modules["torch"]._C._functorch.is_functorch_wrapped_tensor(tensor))
+
+
+def has_tangent(tensor: "torch.Tensor") -> bool:
+    return sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def refuse_recorded(tensor: "torch.Tensor") -> None:
+    """Raises where PyTorch records operations, and would miss one that goes straight to memory."""
+    import torch
+
+    proxies = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
+    if (
+        proxies
+        or torch.jit.is_tracing()
+        or torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch)
+    ):
+        raise ValueError(
+            "this tracer cannot record narrowcast's functions, and would keep their results as "
+            "constants; use torch.compile, or torch.export.export with strict=True"
+        )
+    if not is_wrapped(tensor) and has_tangent(tensor):
+        raise ValueError(
+            "this tensor has a forward-mode tangent, which only cast and fake_quantize pass on, "
+            "and only without out=; pass tensor.detach()"
+        )
+
+
+def draw_seed() -> int:
+    """A seed from PyTorch's default generator."""
+    import torch
+
+    seed = torch.randint(2**63 - 1, (), device="cpu")
+    if torch._C._functorch.is_batchedtensor(seed):
+        raise ValueError('under vmap, stochastic rounding needs a seed or randomness="same"')
+    return int(seed)
 
 
 def to_torch(array: NumpyArray) -> "torch.Tensor":

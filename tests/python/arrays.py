@@ -36,6 +36,11 @@ FUNCTIONS = ["sqrt", "exp", "exp2", "log", "log2", "tanh", "abs", "isnan"]
 STOCHASTIC = {"rounding": "stochastic", "seed": 7}
 
 
+def seeded(mode):
+    """The keywords of a rounding mode, with a seed if it takes one."""
+    return STOCHASTIC if mode == "stochastic" else {"rounding": mode}
+
+
 def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 

@@ -3,6 +3,8 @@
 import pytest
 import torch
 from arrays import normal, run_python
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import narrowcast as nc
 
@@ -115,6 +117,105 @@ def test_compiled_calls_without_a_seed_differ():
     function = compiled(lambda x: [nc.cast(x, "bf16", "stochastic") for _ in range(2)])
     results = [*function(x), *function(x)]
     assert len({result.view(torch.int16).numpy().tobytes() for result in results}) == 4
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: nc.cast(x, "bf16", "stochastic"),
+        lambda x: nc.cast(x.numpy(), rounding="stochastic", out=torch.empty_like(x).half()),
+        lambda x: nc.fma(x, 0.1, x, "bf16", "stochastic"),
+        lambda x: nc.sum(x, 1, "bf16", rounding="stochastic"),
+        lambda x: nc.vecdot(nc.quantize(x, "mxfp8"), [1] * 32, dtype="bf16", rounding="stochastic"),
+        lambda x: nc.quantize(x, "mxfp8", rounding="stochastic").codes,
+        lambda x: nc.fake_quantize(x, "mxfp4", rounding="stochastic"),
+        lambda x: torch.tensor(nc.loss(x, "bf16", "stochastic").sqnr_db),
+    ],
+)
+def test_pytorch_s_generator_gives_the_seed(call):
+    x = torch.from_numpy(normal(100, 32))
+    torch.manual_seed(5)
+    first, second = call(x), call(x)
+    torch.manual_seed(5)
+    assert_same(call(x), first)
+    assert not torch.equal(first.float(), second.float())
+
+
+def test_inductor_takes_every_seed():
+    x = torch.from_numpy(normal(100))
+    rounded = lambda x, seed: nc.cast(x, "bf16", "stochastic", seed=seed, offset=seed)  # noqa: E731
+    torch.compiler.reset()
+    function = torch.compile(rounded, fullgraph=True)
+    for seed in (2**63, 5, 2**64 - 1):
+        assert_same(function(x, seed), rounded(x, seed))
+
+
+def with_tangent(call, x, tangent):
+    with forward_ad.dual_level():
+        return tuple(forward_ad.unpack_dual(call(forward_ad.make_dual(x, tangent))))
+
+
+@pytest.mark.parametrize(
+    "call", [lambda x: nc.cast(x, "f16"), lambda x: nc.fake_quantize(x, "nvfp4")]
+)
+def test_straight_through_under_each_transform(call):
+    x, ramp = torch.from_numpy(normal(3, 32)), torch.arange(96.0).reshape(3, 32)
+    expected = call(x)
+    for result, tangent in with_tangent(call, x, ramp), torch.func.jvp(call, (x,), (ramp,)):
+        assert_same(result, expected)
+        assert_same(tangent, ramp.to(expected.dtype))
+    gradient = torch.func.grad(lambda x, weights: (call(x) * weights).sum())
+    assert_same(gradient(x, ramp), ramp)
+    assert_same(torch.vmap(gradient)(x, ramp), ramp)
+    assert_same(torch.vmap(call, 1)(x.T), torch.stack([call(row) for row in x]))
+    assert torch.equal(torch.func.jacfwd(call)(x[0]).float(), torch.eye(32))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: nc.add(x, 1),
+        nc.sum,
+        lambda x: nc.quantize(x, "mxfp8").scales,
+        lambda x: nc.cast(x, out=torch.empty(2)),
+        lambda x: nc.cast([1, 2], out=x),
+    ],
+)
+def test_the_other_calls_refuse_each_transform(call):
+    x = torch.ones(2)
+    with pytest.raises(ValueError, match="tangent"):
+        with_tangent(call, x.clone(), x)
+    for transformed in (
+        lambda: torch.func.jvp(call, (x,), (x,)),
+        lambda: torch.func.grad(call)(x),
+        lambda: torch.vmap(call)(x[None]),
+        lambda: torch.func.functionalize(call)(x),
+    ):
+        with pytest.raises(TypeError, match="transforms"):
+            transformed()
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo does not know")
+def test_no_tangent_is_dropped_in_a_compiled_transform():
+    x = torch.ones(2)
+    tangent = lambda x: torch.func.jvp(lambda x: nc.cast(x, "f16"), (x,), (x,))[1]  # noqa: E731
+    with pytest.raises(Exception, match="omit fullgraph"):
+        compiled(tangent)(x)
+    torch.compiler.reset()
+    assert torch.compile(tangent, backend="aot_eager")(x).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "trace",
+    [
+        torch.jit._get_trace_graph,
+        lambda call, x: make_fx(call)(x),
+    ],
+)
+@pytest.mark.parametrize("call", [lambda x: nc.cast(x, "bf16"), lambda x: nc.sum(x) + x])
+def test_no_trace_keeps_a_result_as_a_constant(trace, call):
+    with pytest.raises(ValueError, match=r"torch\.compile"):
+        trace(call, torch.ones(2))
 
 
 def test_the_compiler_may_be_imported_later():

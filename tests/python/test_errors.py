@@ -33,6 +33,11 @@ def changed(**fields):
         (lambda: nc.cast(X, "bf16", "nearest"), ValueError, ALL_MODES),
         (lambda: nc.cast(X, "bf16", overflow="clip"), ValueError, "standard, saturate, wrap"),
         (lambda: nc.cast(X, "bf16", overflow="wrap"), ValueError, "integer"),
+        (lambda: nc.cast(X, "bf16", seed=3), ValueError, "seed has no effect"),
+        (lambda: nc.add(X, X, rounding="up", seed=0), ValueError, "seed has no effect"),
+        (lambda: nc.sum(X, offset=1), ValueError, "offset has no effect"),
+        (lambda: nc.loss(X, "f16", tile=((0,), (9,))), ValueError, "tile has no effect"),
+        (lambda: nc.quantize(X, "mxfp8", seed=3), ValueError, "seed has no effect"),
         (lambda: nc.cast(X, "bf16", seed=-1), ValueError, "seed must be"),
         (lambda: nc.cast(X, "bf16", seed=1.5), TypeError, "seed must be"),
         (lambda: nc.cast(X, "bf16", offset=2**64), ValueError, "offset must be"),
@@ -108,12 +113,9 @@ def test_random_calls_never_panic():
 
     def options():
         tiles = [None, None, None, ((), ()), ((1,), (2**63,)), ((2**64 - 1, 0), (2**63, 2**63))]
-        return {
-            "rounding": pick(MODES),
-            "offset": pick([0, 1, 2**64 - 1]),
-            "tile": pick(tiles),
-            "threads": pick([None, 0, 1, 2**63]),
-        }
+        shared = {"rounding": pick(MODES), "threads": pick([None, 0, 1, 2**63])}
+        place = {"offset": pick([0, 1, 2**64 - 1]), "tile": pick(tiles)}
+        return shared | place if shared["rounding"] == "stochastic" else shared
 
     def quantized():
         return nc.Quantized(pick(SCHEMES), pick(shapes), array(), array(), pick([None, 0, np.nan]))

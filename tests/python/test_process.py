@@ -59,6 +59,45 @@ def test_any_thread_count_gives_the_same_bits():
         assert_same_bits(nc.cast(x, "bf16", **STOCHASTIC, threads=threads), expected)
 
 
+def test_the_shape_may_be_set_during_a_call():
+    """NumPy then frees the shape and the strides, and gives that memory to the next array."""
+    script = """
+import threading, numpy as np, narrowcast as nc
+x, done = np.ones((64, 64, 4), np.float32), threading.Event()
+def reshape():
+    while not done.is_set():
+        x.shape = (-1,)
+        other = np.broadcast_to(np.uint8(0), (1 << 30, 1 << 10, 1 << 10))
+        x.shape = (64, 64, 4)
+thread = threading.Thread(target=reshape, daemon=True)
+thread.start()
+for _ in range(100):
+    assert nc.sum(x) == x.size and (nc.cast(x, "u8") == 1).all()
+done.set()
+"""
+    done = run_python("-W", "ignore::DeprecationWarning", "-c", script)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_handler_may_call_in_during_the_first_call():
+    """A signal's handler runs wherever Python code does, and so does a profiler."""
+    script = """
+import faulthandler, sys, numpy as np, narrowcast as nc
+faulthandler.dump_traceback_later(60, exit=True)
+def calls():
+    assert nc.cast(np.ones(2, np.float32), "bf16", "stochastic").tolist() == [1, 1]
+    assert nc.sum(nc.add([1], 2)) == 3
+def handler(frame, event, _):
+    if event == "call" and frame.f_code is not calls.__code__:
+        calls()
+sys.setprofile(handler)
+calls()
+sys.setprofile(None)
+"""
+    done = run_python("-c", script)
+    assert done.returncode == 0, done.stderr
+
+
 def _in_a_child(seed):
     return nc.cast(normal(LARGE), "bf16", "stochastic", seed=seed, threads=2).tobytes()
 

@@ -8,7 +8,7 @@ import gmpy2
 import numpy as np
 import pytest
 import torch
-from arrays import BF16, MODES, SCHEMES, STOCHASTIC, assert_same_bits, normal
+from arrays import BF16, MODES, SCHEMES, STOCHASTIC, assert_same_bits, normal, seeded
 
 import narrowcast as nc
 
@@ -117,7 +117,7 @@ def test_dask_gives_the_bits_of_the_whole(chunks, axis):
 
     def results(x):
         for mode in ("nearest-even", "down", "stochastic"):
-            yield nc.sum(x, axis, "bf16", rounding=mode, seed=1, offset=5)
+            yield nc.sum(x, axis, "bf16", **seeded(mode), offset=5 * (mode == "stochastic"))
         yield nc.mean(x, axis, "f64", keepdims=True)
         yield nc.amax(x, axis)
         yield nc.vecdot(x, normal(1, 20, 1), 1, **STOCHASTIC)
@@ -159,4 +159,4 @@ def test_vecdot_of_a_quantized(scheme):
 def test_the_order_of_the_terms_changes_no_bit(mode):
     x = wide(3000)
     shuffled = np.random.default_rng(1).permutation(x)
-    assert nc.sum(x, rounding=mode, seed=1) == nc.sum(shuffled, rounding=mode, seed=1)
+    assert nc.sum(x, **seeded(mode)) == nc.sum(shuffled, **seeded(mode))

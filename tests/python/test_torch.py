@@ -8,7 +8,17 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from arrays import BF16, FUNCTIONS, MODES, NARROW, SCHEMES, assert_same_bits, every_code, normal
+from arrays import (
+    BF16,
+    FUNCTIONS,
+    MODES,
+    NARROW,
+    SCHEMES,
+    assert_same_bits,
+    every_code,
+    normal,
+    seeded,
+)
 
 import narrowcast as nc
 
@@ -194,9 +204,9 @@ def test_results_hold_where_subnormals_are_flushed():
         for mode in MODES:
             for x in (tiny, wide, halves):
                 for to in ("f64", "f32", "bf16", "f16", "e4m3", "e8m0", "i16"):
-                    yield nc.cast(x, to, mode, seed=1).tobytes()
+                    yield nc.cast(x, to, **seeded(mode)).tobytes()
             for operation in (nc.add, nc.subtract, nc.multiply, nc.divide):
-                yield operation(tiny, halves.T, rounding=mode, seed=1).tobytes()
+                yield operation(tiny, halves.T, **seeded(mode)).tobytes()
         yield nc.multiply(tiny, large, 2.0**-100).tobytes()
         yield nc.multiply(large, large[0] / 2**90, 2.0**-140).tobytes()
         yield nc.multiply(large, 2.0**-140).tobytes()

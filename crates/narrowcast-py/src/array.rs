@@ -8,14 +8,20 @@ use narrowcast::{DType, Foreign, ForeignInput, ForeignOutput};
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NPY_ORDER, NpyTypes, PY_ARRAY_API};
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
+use smallvec::SmallVec;
 
 use crate::Object;
 use crate::dtype::{self, Element};
 use crate::error::{Error, Result};
 
+pub type PerAxis<T> = SmallVec<[T; 4]>;
+
 /// A NumPy array and the format of its elements.
 pub struct Array<'py> {
     object: Bound<'py, PyUntypedArray>,
+    /// Copies, since NumPy frees its own when another thread or a signal's handler sets the shape.
+    shape: PerAxis<usize>,
+    strides: PerAxis<isize>,
     element: Element,
     swapped: bool,
     /// Whether it was allocated for this call, so that no input can overlap it.
@@ -33,8 +39,11 @@ pub struct Memory<'a, 'py> {
 impl<'py> Array<'py> {
     #[inline]
     pub fn new(object: &Bound<'py, PyUntypedArray>) -> Result<Self> {
-        let (element, swapped) = dtype::from_numpy(&object.dtype())?;
-        Ok(Self { object: object.clone(), element, swapped, is_new: false })
+        // Together, before Python code can run and change one of them.
+        let (descr, shape, strides) =
+            (object.dtype(), copied(object.shape()), copied(object.strides()));
+        let (element, swapped) = dtype::from_numpy(&descr)?;
+        Ok(Self { object: object.clone(), shape, strides, element, swapped, is_new: false })
     }
 
     /// A row-major array whose elements are yet to be written. NumPy allocates it, because it asks
@@ -86,7 +95,8 @@ impl<'py> Array<'py> {
             {
                 return Err(PyErr::fetch(py).into());
             }
-            Ok(Self { object, element, swapped: false, is_new })
+            let (shape, strides) = (copied(object.shape()), copied(object.strides()));
+            Ok(Self { object, shape, strides, element, swapped: false, is_new })
         }
     }
 
@@ -128,8 +138,8 @@ impl<'py> Array<'py> {
         Foreign {
             first: self.fields().data.cast(),
             dtype: self.dtype(),
-            shape: self.object.shape(),
-            strides: self.object.strides(),
+            shape: &self.shape,
+            strides: &self.strides,
             swapped: self.swapped,
         }
     }
@@ -189,6 +199,16 @@ impl<'py> Array<'py> {
                 PY_ARRAY_API.PyArray_NewCopy(py, self.object.as_array_ptr(), NPY_ORDER::NPY_CORDER);
             Bound::from_owned_ptr_or_err(py, copy)?.cast_into_unchecked()
         };
-        Ok(Self { object, ..*self })
+        Self::new(&object)
     }
+}
+
+/// A few axes are copied without a call to `memcpy`, which a small call would notice.
+#[inline(always)]
+fn copied<T: Copy + Default>(axes: &[T]) -> PerAxis<T> {
+    if axes.len() > 4 {
+        return PerAxis::from_slice(axes);
+    }
+    let few = std::array::from_fn(|axis| axes.get(axis).copied().unwrap_or_default());
+    PerAxis::from_buf_and_len(few, axes.len())
 }

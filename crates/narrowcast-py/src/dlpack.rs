@@ -15,14 +15,11 @@ use narrowcast::{DType, Foreign};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
-use smallvec::SmallVec;
 
 use crate::Object;
-use crate::array::{Array, Memory};
+use crate::array::{Array, Memory, PerAxis};
 use crate::dtype::Element;
 use crate::error::{Error, Result};
-
-type PerAxis<T> = SmallVec<[T; 4]>;
 
 #[inline]
 fn to_dlpack(element: Element) -> Option<DLDataType> {

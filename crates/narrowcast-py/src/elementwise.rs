@@ -6,13 +6,13 @@ use narrowcast::{
     Arithmetic, Cast, DType, Fma, Function, Math, Multiply, Operator, broadcast_shape,
 };
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
 
 use crate::Object;
 use crate::array::Array;
 use crate::dtype::{self, Element};
 use crate::error::{Error, Result};
+use crate::imported::Imported;
 use crate::operand::{Allocator, Argument, Described, Operand};
 use crate::options::{Options, configure, to_f32};
 use crate::signals::detached;
@@ -122,19 +122,21 @@ impl<'py> Call<'_, 'py> {
 
     #[cold]
     fn passes_gradient(&self, argument: Argument<'_, 'py>) -> Result<bool> {
+        static IS_TRACKED: Imported = Imported::new("narrowcast._inputs", "is_tracked");
         match (self.operation, argument, self.out) {
-            (Operation::Cast, Argument::Tensor(tensor, torch), None) => Ok(torch.tracks(tensor)?),
+            (Operation::Cast, Argument::Tensor(tensor, _), None) => {
+                Ok(IS_TRACKED.get(tensor.py())?.call1((tensor,))?.is_truthy()?)
+            }
             _ => Ok(false),
         }
     }
 
     #[cold]
     fn adapted_in_python(&self, py: Python<'py>, operands: &[&Object<'py>]) -> Result<Object<'py>> {
-        static RUN: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        static RUN: Imported = Imported::new("narrowcast._dispatch", "run");
         let (name, scale) = self.operation.name_and_scale();
         let (operands, options) = (PyTuple::new(py, operands)?, self.options.clone());
-        let run = RUN.import(py, "narrowcast._dispatch", "run")?;
-        Ok(run.call1((name, operands, scale, self.dtype, self.out, options))?)
+        Ok(RUN.get(py)?.call1((name, operands, scale, self.dtype, self.out, options))?)
     }
 
     /// `out` if it suits the result, or without it a new array.

@@ -10,7 +10,7 @@ use pyo3::types::PyFloat;
 
 use crate::elementwise::{Call, Operation};
 use crate::error::Result;
-use crate::options::{Options, make_options};
+use crate::options::Options;
 use crate::torch::refuse_shrunk;
 use crate::{Object, dtype};
 
@@ -25,7 +25,7 @@ use crate::{Object, dtype};
 ///     overflow: "standard" (infinity, or NaN in a format without it; integers saturate),
 ///         "saturate", or for integers "wrap".
 ///     seed: With an element's row-major index, this alone decides stochastic rounding. None
-///         draws a fresh seed.
+///         draws a fresh seed, for a tensor from PyTorch's generator.
 ///     offset: The index of the first element, if `x` is a run of a larger array.
 ///     out: The array or tensor to write to and return. It may overlap `x`.
 ///     threads: The most threads to use. None means all, or one for each chunk of a Dask array.
@@ -38,7 +38,7 @@ use crate::{Object, dtype};
 ///     TypeError: `x` or `out` is not an array of a type that narrowcast has, or neither `dtype`
 ///         nor `out` is given.
 ///     ValueError: A format or an option is unknown, "wrap" is asked of a float format, or `out`
-///         has another shape or is read-only.
+///         has another shape or is read-only. `seed`, `offset` and `tile` need stochastic rounding.
 ///
 /// Example:
 ///     >>> nc.cast([0.1, 1e5], "f16").tolist()
@@ -61,7 +61,13 @@ pub fn cast<'py>(
     threads: Option<&Object<'py>>,
     tile: Option<&Object<'py>>,
 ) -> Result<Object<'py>> {
-    let options = &make_options(x.py(), threads, rounding, overflow, seed, offset, tile)?;
+    let options = &Options::new(
+        threads,
+        rounding,
+        overflow,
+        [seed, offset, tile],
+        [x].into_iter().chain(out),
+    )?;
     Call { operation: Operation::Cast, dtype, out, options }.on([x])
 }
 
@@ -105,7 +111,13 @@ pub fn multiply<'py>(
     offset: Option<&Object<'py>>,
     tile: Option<&Object<'py>>,
 ) -> Result<Object<'py>> {
-    let options = &make_options(a.py(), threads, rounding, overflow, seed, offset, tile)?;
+    let options = &Options::new(
+        threads,
+        rounding,
+        overflow,
+        [seed, offset, tile],
+        [a, b].into_iter().chain(out),
+    )?;
     Call { operation: Operation::Multiply { scale }, dtype, out, options }.on([a, b])
 }
 
@@ -134,7 +146,8 @@ macro_rules! operators {
             offset: Option<&Object<'py>>,
             tile: Option<&Object<'py>>,
         ) -> Result<Object<'py>> {
-            let options = &make_options(a.py(), threads, rounding, overflow, seed, offset, tile)?;
+            let operands = [a, b].into_iter().chain(out);
+            let options = &Options::new(threads, rounding, overflow, [seed, offset, tile], operands)?;
             let operator = Operator::$operator;
             let call = Call { operation: Operation::Arithmetic(operator), dtype, out, options };
             let result = call.on([a, b])?;
@@ -202,7 +215,13 @@ pub fn fma<'py>(
     offset: Option<&Object<'py>>,
     tile: Option<&Object<'py>>,
 ) -> Result<Object<'py>> {
-    let options = &make_options(a.py(), threads, rounding, overflow, seed, offset, tile)?;
+    let options = &Options::new(
+        threads,
+        rounding,
+        overflow,
+        [seed, offset, tile],
+        [a, b, c].into_iter().chain(out),
+    )?;
     Call { operation: Operation::Fma, dtype, out, options }.on([a, b, c])
 }
 

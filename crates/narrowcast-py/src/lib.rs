@@ -12,6 +12,7 @@ mod dtype;
 mod elementwise;
 mod error;
 mod functions;
+mod imported;
 mod loss;
 mod operand;
 mod options;
@@ -49,6 +50,13 @@ mod native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        // The tables of NumPy's functions and types are filled under locks, by Python code. Were
+        // that left to the first call, a signal's handler could call in and wait for ever.
+        crate::array::Array::empty(
+            module.py(),
+            crate::dtype::Element::Number(narrowcast::DType::F32),
+            &[],
+        )?;
         module.add("ELEMENTWISE", crate::elementwise::Operation::names())?;
         module.add("UNTRACKED", crate::torch::UNTRACKED)?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))

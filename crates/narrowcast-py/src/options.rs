@@ -5,11 +5,12 @@ use std::sync::OnceLock;
 use narrowcast::{Isa, Overflow, Rounding};
 use pyo3::exceptions::PyOverflowError;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
 
+use crate::Object;
 use crate::error::{Error, Result};
-use crate::torch::refuse_shrunk;
+use crate::imported::Imported;
+use crate::torch::{Torch, refuse_shrunk};
 
 /// A tile's origin and the shape of the whole.
 type Tile = (Vec<usize>, Vec<usize>);
@@ -26,37 +27,19 @@ pub struct Options {
     threads: Option<usize>,
 }
 
-/// Checks the options.
+/// Checks the options of a call on `operands`.
 #[pyfunction]
-#[pyo3(signature = (threads, rounding="nearest-even", overflow="standard", seed=None, offset=None, tile=None))]
-#[inline(always)]
-pub fn make_options(
-    py: Python<'_>,
-    threads: Option<&Bound<'_, PyAny>>,
+#[pyo3(signature = (threads, rounding="nearest-even", overflow="standard", seed=None, offset=None, tile=None, operands=Vec::new()))]
+pub fn make_options<'py>(
+    threads: Option<&Object<'py>>,
     rounding: &str,
     overflow: &str,
-    seed: Option<&Bound<'_, PyAny>>,
-    offset: Option<&Bound<'_, PyAny>>,
-    tile: Option<&Bound<'_, PyAny>>,
+    seed: Option<&Object<'py>>,
+    offset: Option<&Object<'py>>,
+    tile: Option<&Object<'py>>,
+    operands: Vec<Object<'py>>,
 ) -> Result<Options> {
-    let seed = argument(seed, "seed must be None or an integer from 0 to 2**64 - 1")?;
-    let offset = argument(offset, "offset must be an integer from 0 to 2**64 - 1")?;
-    Ok(Options {
-        // The defaults are spared the search, which a small call would notice.
-        rounding: match rounding {
-            "nearest-even" => Rounding::default(),
-            name => parse_rounding(py, name, seed)?,
-        },
-        overflow: match overflow {
-            "standard" => Overflow::Standard,
-            name => Overflow::from_name(name).ok_or_else(|| {
-                unknown("overflow policy", name, Overflow::ALL.iter().map(|p| p.name()))
-            })?,
-        },
-        offset: offset.unwrap_or(0),
-        tile: argument(tile, "tile must be a tuple (origin, whole_shape) of two index tuples")?,
-        ..Options::with_threads(threads)?
-    })
+    Options::new(threads, rounding, overflow, [seed, offset, tile], &operands)
 }
 
 #[pymethods]
@@ -69,18 +52,55 @@ impl Options {
     /// The options for one chunk of a Dask array. Dask runs chunks side by side, so each gets one
     /// thread unless the user chose.
     fn for_chunk(&self, tile: Option<Tile>) -> Self {
+        let tile = tile.filter(|_| self.is_stochastic());
         Self { tile, threads: self.threads.or(Some(1)), ..*self }
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
         let Self { rounding, overflow, offset, ref tile, threads } = *self;
-        let seed = if let Rounding::Stochastic { seed } = rounding { seed } else { 0 };
+        let seed = if let Rounding::Stochastic { seed } = rounding { Some(seed) } else { None };
         let make = py.import("narrowcast._native")?.getattr("make_options")?;
         (make, (threads, rounding.name(), overflow.name(), seed, offset, tile)).into_pyobject(py)
     }
 }
 
 impl Options {
+    /// `operands` decide where a missing seed comes from.
+    #[inline(always)]
+    pub fn new<'a, 'py: 'a>(
+        threads: Option<&Object<'py>>,
+        rounding: &str,
+        overflow: &str,
+        [seed, offset, tile]: [Option<&Object<'py>>; 3],
+        operands: impl IntoIterator<Item = &'a Object<'py>>,
+    ) -> Result<Self> {
+        let seed = argument(seed, "seed must be None or an integer from 0 to 2**64 - 1")?;
+        let offset = argument(offset, "offset must be an integer from 0 to 2**64 - 1")?;
+        let options = Self {
+            // The defaults are spared the search, which a small call would notice.
+            rounding: match rounding {
+                "nearest-even" => Rounding::default(),
+                name => parse_rounding(name, seed, &mut operands.into_iter())?,
+            },
+            overflow: match overflow {
+                "standard" => Overflow::Standard,
+                name => Overflow::from_name(name).ok_or_else(|| {
+                    unknown("overflow policy", name, Overflow::ALL.iter().map(|p| p.name()))
+                })?,
+            },
+            offset: offset.unwrap_or(0),
+            tile: argument(tile, "tile must be a tuple (origin, whole_shape) of two index tuples")?,
+            ..Self::with_threads(threads)?
+        };
+        match (seed, options.offset, &options.tile) {
+            _ if options.is_stochastic() => Ok(options),
+            (None, 0, None) => Ok(options),
+            (Some(_), ..) => Err(needs_stochastic("seed", rounding)),
+            (_, 1.., _) => Err(needs_stochastic("offset", rounding)),
+            _ => Err(needs_stochastic("tile", rounding)),
+        }
+    }
+
     #[inline]
     pub fn with_threads(threads: Option<&Bound<'_, PyAny>>) -> Result<Self> {
         let threads = argument(threads, "threads must be a positive integer, or None for all")?;
@@ -128,17 +148,40 @@ pub fn isa() -> Result<Isa> {
     Ok(*CHOSEN.get_or_init(|| isa))
 }
 
-fn parse_rounding(py: Python<'_>, name: &str, seed: Option<u64>) -> Result<Rounding> {
+fn parse_rounding(
+    name: &str,
+    seed: Option<u64>,
+    operands: &mut dyn Iterator<Item = &Object<'_>>,
+) -> Result<Rounding> {
     match Rounding::from_name(name, seed.unwrap_or(0)) {
-        // From the system, since forked workers would share the state of a generator.
         Some(Rounding::Stochastic { .. }) if seed.is_none() => {
-            static RANDBITS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-            let seed = RANDBITS.import(py, "secrets", "randbits")?.call1((64,))?.extract()?;
-            Ok(Rounding::Stochastic { seed })
+            Ok(Rounding::Stochastic { seed: draw_seed(operands)? })
         }
         Some(rounding) => Ok(rounding),
         None => Err(unknown("rounding mode", name, Rounding::all(0).map(Rounding::name))),
     }
+}
+
+/// For tensors a seed comes from PyTorch's generator, so that `torch.manual_seed` decides it. Any
+/// other comes from the system, since forked workers would share the state of a generator.
+fn draw_seed(mut operands: &mut dyn Iterator<Item = &Object<'_>>) -> PyResult<u64> {
+    static FROM_TORCH: Imported = Imported::new("narrowcast._torch", "draw_seed");
+    static RANDOM_BYTES: Imported = Imported::new("os", "urandom");
+    let is_tensor = |operand: &&Object<'_>| Torch::owning(operand).is_some();
+    match Iterator::find(&mut operands, is_tensor) {
+        Some(tensor) => FROM_TORCH.get(tensor.py())?.call0()?.extract(),
+        None => Python::attach(|py| {
+            Ok(u64::from_le_bytes(RANDOM_BYTES.get(py)?.call1((8,))?.extract()?))
+        }),
+    }
+}
+
+#[cold]
+fn needs_stochastic(option: &str, rounding: &str) -> Error {
+    Error::value(format!(
+        "{option} has no effect with rounding={rounding:?}; pass rounding=\"stochastic\", or omit \
+         {option}"
+    ))
 }
 
 /// Unlike `as`, this keeps a subnormal where the process flushes them.

@@ -14,6 +14,7 @@ use crate::array::Array;
 use crate::dlpack::{self, Elements, Exchange};
 use crate::dtype::numpy_types;
 use crate::error::{Error, Result};
+use crate::imported::Imported;
 
 /// The parts of PyTorch that a call needs, looked up once.
 pub struct Torch {
@@ -22,6 +23,9 @@ pub struct Torch {
     exchange: Option<Exchange>,
     increment_version: Py<PyAny>,
     is_grad_enabled: Py<PyAny>,
+    forward_ad: Py<PyAny>,
+    is_tracing: Py<PyAny>,
+    count_modes: Py<PyAny>,
     dtypes: Vec<(Py<PyAny>, DType)>,
 }
 
@@ -29,9 +33,9 @@ impl Torch {
     /// PyTorch, if the program has imported it. Until then nothing can be a tensor.
     pub fn loaded(py: Python<'_>) -> Option<&'static Self> {
         static TORCH: PyOnceLock<Torch> = PyOnceLock::new();
-        static MODULES: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        static MODULES: Imported = Imported::new("sys", "modules");
         TORCH.get(py).or_else(|| {
-            let modules = MODULES.import(py, "sys", "modules").ok()?;
+            let modules = MODULES.get(py).ok()?;
             let module = modules.call_method1(intern!(py, "get"), (intern!(py, "torch"),)).ok()?;
             let found = Self::find(Some(&module).filter(|module| !module.is_none())?).ok()?;
             Some(TORCH.get_or_init(py, || found))
@@ -40,13 +44,17 @@ impl Torch {
 
     fn find(module: &Object<'_>) -> PyResult<Self> {
         let tensor_class = module.getattr("Tensor")?;
-        let graph = module.getattr("autograd")?.getattr("graph")?;
+        let (autograd, core) = (module.getattr("autograd")?, module.getattr("_C")?);
+        let graph = autograd.getattr("graph")?;
         let named = |dtype: DType| Some((module.getattr(dtype.numpy_name()).ok()?.unbind(), dtype));
         Ok(Self {
             exchange: Exchange::of(&tensor_class),
             tensor_class: tensor_class.unbind(),
             increment_version: graph.getattr("increment_version")?.unbind(),
             is_grad_enabled: module.getattr("is_grad_enabled")?.unbind(),
+            forward_ad: autograd.getattr("forward_ad")?.unbind(),
+            is_tracing: core.getattr("_is_tracing")?.unbind(),
+            count_modes: core.getattr("_len_torch_dispatch_stack")?.unbind(),
             dtypes: numpy_types().into_iter().filter_map(named).collect(),
         })
     }
@@ -64,8 +72,15 @@ impl Torch {
     }
 
     /// Whether autograd records what is computed from `tensor`.
-    pub fn tracks(&self, tensor: &Object<'_>) -> PyResult<bool> {
+    fn tracks(&self, tensor: &Object<'_>) -> PyResult<bool> {
         Ok(requires_grad(tensor)? && self.is_grad_enabled.bind(tensor.py()).call0()?.is_truthy()?)
+    }
+
+    /// Whether a tangent or a tracer could miss a call. The full answer takes much longer.
+    fn may_be_recording(&self, py: Python<'_>) -> PyResult<bool> {
+        Ok(self.forward_ad.bind(py).getattr(intern!(py, "_current_level"))?.extract::<i64>()? >= 0
+            || self.count_modes.bind(py).call0()?.is_truthy()?
+            || self.is_tracing.bind(py).call0()?.is_truthy()?)
     }
 
     /// The values of a tensor, for the length of a call.
@@ -118,7 +133,11 @@ impl Torch {
     }
 
     fn try_stored<'py>(&self, tensor: &Object<'py>) -> Result<Array<'py>> {
+        static REFUSE_RECORDED: Imported = Imported::new("narrowcast._torch", "refuse_recorded");
         let py = tensor.py();
+        if self.may_be_recording(py)? {
+            REFUSE_RECORDED.get(py)?.call1((tensor,))?;
+        }
         let elements = match requires_grad(tensor)? {
             false => self.elements(tensor)?,
             true if self.tracks(tensor)? => return Err(Error::value(UNTRACKED)),
