@@ -5,12 +5,14 @@ import collections
 import json
 import os
 import pickle
+import tarfile
 import zipfile
 
 import ml_dtypes
 import numpy as np
 import pytest
 import torch
+import torch.utils.serialization
 import transformers
 from safetensors.torch import load_file, save_file
 
@@ -42,7 +44,7 @@ def assert_same(found, expected):
 
 
 @both_forms
-@pytest.mark.parametrize("protocol", [2, 4])
+@pytest.mark.parametrize("protocol", [1, 2, 4])
 def test_every_type_and_every_view_of_a_storage(tmp_path, converted, zipped, protocol):
     base, large = torch.randn(6, 10, 8), torch.randn(1500, 1100)
     types = "float64 float32 float16 bfloat16 int64 int32 int16 int8 uint8 bool complex64"
@@ -90,31 +92,103 @@ def test_objects_are_listed_and_never_run(cli, tmp_path, zipped):
         "trap": RunsCode(tmp_path / "witness"),
         "numpy": np.arange(3),
         "optimizer": {"state": {0: {"mean": torch.ones(2)}}, "moments": [torch.zeros(1)]},
-        "sparse": torch.eye(3).to_sparse(),
     }
     path = save(contents, tmp_path / "last.ckpt", zipped)
     report = cli("convert", path, tmp_path / "out.safetensors", "--to", "f32")
     more = {"optimizer.state.0.mean": torch.ones(2), "optimizer.moments.0": torch.zeros(1)}
     assert_same(load_file(tmp_path / "out.safetensors"), layer.state_dict() | more)
     assert not (tmp_path / "witness").exists()
-    assert report["left_out_objects"] == ["epoch", "arguments", "trap", "numpy", "sparse"]
+    assert report["left_out_objects"] == ["epoch", "arguments", "trap", "numpy"]
     assert cli("inspect", path)["left_out_objects"] == report["left_out_objects"]
-    assert ['"sparse"' in warning for warning in report["warnings"]] == [True]
+    assert report["warnings"] == []
 
 
 class Weights(collections.OrderedDict):
     pass
 
 
-def test_tensors_within_objects_are_not_lost_in_silence(cli, refusal, tmp_path, converted):
-    layer, path = torch.nn.Linear(2, 2), tmp_path / "a.pt"
-    save({"model": layer, "step": torch.tensor(1)}, path)
-    assert "Linear" in refusal("inspect", path)
-    save({"model": layer.state_dict(), "ema": torch.nn.Linear(2, 2)}, path)
-    [warning] = cli("convert", path, tmp_path / "b.safetensors", "--to", "f32")["warnings"]
-    assert "within the objects" in warning
-    save({"model": Weights(layer.state_dict()), "losses": [0.5] * 2500 + [torch.ones(1)]}, path)
-    assert_same(converted(path, "f32"), layer.state_dict() | {"losses.2500": torch.ones(1)})
+Pair = collections.namedtuple("Pair", "first second")
+
+
+@both_forms
+@pytest.mark.parametrize("protocol", [1, 2, 4])
+def test_tensors_within_objects_are_read(tmp_path, converted, zipped, protocol):
+    def read(contents):
+        path = save(contents, tmp_path / "a.pt", zipped, pickle_protocol=protocol)
+        return converted(path, "f32")
+
+    model = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.BatchNorm1d(3))
+    weights, one = model.state_dict(), torch.ones(1)
+    assert_same(read(model), weights)
+    assert_same(read({"model": model, "step": one}), weights | {"step": one})
+    assert_same(
+        read({"ema": model, "optimizer": {"mean": one}}),
+        {f"ema.{name}": tensor for name, tensor in weights.items()} | {"optimizer.mean": one},
+    )
+    assert_same(
+        read({"model": Weights(weights), "losses": [0.5] * 2500 + [one]}),
+        weights | {"losses.2500": one},
+    )
+    holder = argparse.Namespace(table=one, queue=collections.deque([one + 1]))
+    holder.itself = holder
+    assert_same(
+        read({"holder": holder, "pair": Pair(3, one + 2)}),
+        {"holder.table": one, "holder.queue.0": one + 1, "pair.1": one + 2},
+    )
+
+
+@pytest.mark.parametrize(
+    ("unread", "words"),
+    [
+        ({"table": torch.eye(3).to_sparse()}, "to_dense()"),
+        ({"table": np.eye(3)}, "NumPy"),
+        ({"table": torch.ones(3).untyped_storage()}, "storage"),
+        ({"module": {"w": torch.empty(0)}, "ds_version": "0.16"}, "zero_to_fp32.py"),
+    ],
+)
+def test_weights_that_cannot_be_read_are_never_left_out(cli, refusal, tmp_path, unread, words):
+    path = save({"bias": torch.ones(2)} | unread, tmp_path / "a.pt")
+    assert words in refusal("convert", path, tmp_path / "b.safetensors", "--to", "f32")
+    assert words in refusal("compare", path, path)
+    assert [words in problem for problem in cli("inspect", path)["problems"]] == [True]
+
+
+def flipped(path, member, place):
+    """A copy of an archive with one wrong bit in the member whose name has this ending."""
+    data = bytearray(path.read_bytes())
+    with zipfile.ZipFile(path) as archive:
+        [contents] = [archive.read(name) for name in archive.namelist() if name.endswith(member)]
+    data[data.index(contents) + place % len(contents)] ^= 1
+    copy = path.with_stem("flipped")
+    copy.write_bytes(data)
+    return copy
+
+
+@pytest.mark.parametrize("place", [0, 1_500_000, -1])
+@pytest.mark.parametrize("view", [np.s_[:], np.s_[100:200], np.s_[:, ::2], "transposed"])
+def test_a_flipped_bit_in_a_storage_is_found(tmp_path, converted, view, place):
+    whole = torch.randn(900, 800)
+    tensors = {"w": whole.T if view == "transposed" else whole[view]}
+    path = save(tensors, tmp_path / "a.pt")
+    assert_same(converted(path, "f32"), tensors)
+    with pytest.raises(ValueError, match="checksum"):
+        converted(flipped(path, "data/0", place), "f32")
+
+
+def test_a_flipped_bit_in_a_name_or_an_array_is_found(refusal, tmp_path):
+    path = save({"abcdefghijklmnop": torch.ones(2)}, tmp_path / "a.pt")
+    assert "checksum" in refusal("inspect", flipped(path, "data.pkl", 20))
+    np.savez(tmp_path / "a.npz", w=np.arange(9, dtype="f4"))
+    assert "checksum" in refusal("inspect", flipped(tmp_path / "a.npz", "w.npy", -1))
+
+
+def test_a_file_without_checksums_opens(tmp_path, converted):
+    tensors = {"w": torch.randn(9, 9)}
+    with torch.utils.serialization.config.patch("save.compute_crc32", False):
+        path = save(tensors, tmp_path / "a.pt")
+    with zipfile.ZipFile(path) as archive:
+        assert archive.testzip() is not None
+    assert_same(converted(path, "f32"), tensors)
 
 
 @pytest.mark.parametrize("wrapper", ["state_dict", "model", "module", "params_ema"])
@@ -136,11 +210,11 @@ def test_an_archive_that_was_zipped_again_reads_the_same(tmp_path, converted):
 
 
 def test_what_is_no_file_of_tensors_is_refused_by_name(refusal, tmp_path):
-    layer = torch.nn.Linear(2, 2)
     with zipfile.ZipFile(tmp_path / "script.pt", "w") as archive:
         for name in ["data.pkl", "code/__torch__.py", "constants.pkl"]:
             archive.writestr(f"script/{name}", pickle.dumps(()))
-    save(layer, tmp_path / "module.pt")
+    with tarfile.open(tmp_path / "old.pth", "w") as archive:
+        archive.addfile(tarfile.TarInfo("sys_info"))
     (tmp_path / "pickle.pt").write_bytes(pickle.dumps({"a": 1}))
     (tmp_path / "numbers.bin").write_bytes(np.arange(64, dtype="<f4").tobytes())
     save({"huge": torch.ones(1).expand(1 << 20, 1 << 20)}, tmp_path / "huge.pt")
@@ -152,7 +226,7 @@ def test_what_is_no_file_of_tensors_is_refused_by_name(refusal, tmp_path):
     save(nested, tmp_path / "shared.pt")
     for name, words in {
         "script.pt": "TorchScript",
-        "module.pt": "state_dict()",
+        "old.pth": "torch.load(OLD, weights_only=False)",
         "pickle.pt": "torch.save",
         "numbers.bin": ".raw",
         "huge.pt": "limit",

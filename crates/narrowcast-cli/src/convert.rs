@@ -250,7 +250,7 @@ fn summarize(report: &Report, args: &Args) -> Result<()> {
         lines.push(format!("{} copied", print::counted(report.copied.len(), "side file")));
     }
     if !report.left_out.is_empty() {
-        lines.push(format!("left out as spare or stale: {}", report.left_out.join(", ")));
+        lines.push(format!("left out: {}", report.left_out.join(", ")));
     }
     if !report.warnings.is_empty() {
         let warnings = print::counted(report.warnings.len(), "warning");

@@ -16,7 +16,7 @@ use crate::{Result, Status, print};
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
 #[command(after_help = "Examples:
-  narrowcast multiply photo.png mask.png masked.png --scale 1/255
+  narrowcast multiply photo.png mask.png masked.png
   narrowcast multiply weights.npy 0.5 halved.npy --to bf16")]
 pub struct Args {
     /// A .npy file, a PNG image, or a number such as 0.5 or 2/3
@@ -28,10 +28,11 @@ pub struct Args {
     /// The .npy or PNG file to make
     #[arg(value_name = "OUT")]
     target: PathBuf,
-    /// A further factor, as a number or a fraction; 1/255 for an 8-bit mask
+    /// A further factor, as a number or a fraction. By default 1, but of two images one is a mask
+    /// whose white keeps a pixel
     #[arg(long, value_parser = scale, allow_hyphen_values = true)]
     scale: Option<f32>,
-    /// The product's format; by default that of the operands
+    /// The product's format; by default that of the operands, or f32 for integers times a fraction
     #[arg(long, value_name = "FORMAT")]
     to: Option<DType>,
     /// The format of a .npy file that holds untyped bytes or raw integer words
@@ -59,22 +60,32 @@ fn overflow_policies() -> impl TypedValueParser<Value = Overflow> {
         .map(|name| Overflow::from_name(&name).expect("clap accepts only the policies' names"))
 }
 
-/// The f32 nearest to a decimal, or to a quotient of two.
-fn number(text: &str) -> Option<f32> {
-    let Some((numerator, denominator)) = text.split_once('/') else { return text.parse().ok() };
+/// A decimal or a quotient of two, as the nearest f32 and in f64.
+fn number(text: &str) -> Option<(f32, f64)> {
+    let Some((numerator, denominator)) = text.split_once('/') else {
+        return text.parse().ok().zip(text.parse().ok());
+    };
     let [numerator, denominator] = [numerator, denominator].map(|part| part.trim().parse::<f64>());
-    Some((numerator.ok()? / denominator.ok()?) as f32)
+    let quotient = numerator.ok()? / denominator.ok()?;
+    Some((quotient as f32, quotient))
+}
+
+/// `None` if f32 turns the number into zero or infinity.
+fn single((single, double): (f32, f64)) -> Option<f32> {
+    (single.is_finite() == double.is_finite() && (single == 0.0) == (double == 0.0))
+        .then_some(single)
 }
 
 fn scale(text: &str) -> std::result::Result<f32, &'static str> {
-    number(text).filter(|scale| scale.is_finite()).ok_or("give a finite f32, such as 0.5 or 1/255")
+    let scale = number(text).and_then(single).filter(|scale| scale.is_finite());
+    scale.ok_or("give a finite f32, such as 0.5 or 1/255")
 }
 
 /// A factor may start with a minus, so a mistyped option arrives here too.
 fn factor(argument: OsString) -> std::result::Result<Factor, &'static str> {
     let (text, path) = (argument.to_string_lossy(), PathBuf::from(&argument));
     match number(&text) {
-        Some(number) => Ok(Factor::Number(number)),
+        Some(number) => single(number).map(Factor::Number).ok_or("it is beyond the range of f32"),
         None if text.starts_with("--") && !path.exists() => Err("there is no such option"),
         None if path.exists() || path.extension().is_some() => Ok(Factor::File(path)),
         None => Err("it is neither a file nor a number such as 0.5 or 2/3"),
@@ -89,7 +100,7 @@ pub fn run(args: Args) -> Result<Status> {
         .overflow(args.overflow)
         .threads(args.machine.threads)
         .isa(options::isa()?);
-    let mut job = MultiplyFiles::new(multiply).force(args.force);
+    let mut job = MultiplyFiles::new(multiply).masking(args.scale.is_none()).force(args.force);
     if let Some(dtype) = args.to {
         job = job.to(dtype);
     }
@@ -104,7 +115,7 @@ pub fn run(args: Args) -> Result<Status> {
     let (output, dtype, shape) =
         (args.target.to_string_lossy(), product.dtype.name(), product.shape);
     if args.json {
-        let alpha = product.alpha;
+        let (alpha, scale) = (product.alpha, product.mask_scale.unwrap_or(scale));
         print::json(
             &json!({"output": output, "to": dtype, "shape": shape, "scale": scale, "alpha": alpha}),
         )?;
@@ -113,10 +124,5 @@ pub fn run(args: Args) -> Result<Status> {
         print::text(format_args!("wrote {}: {dtype} {shape:?}{alpha}", print::escape(&output)))?;
     }
     product.notes.iter().for_each(|note| print::remark("note", note));
-    if product.images == 2 && args.scale.is_none() {
-        let advice =
-            "the scale was 1; to apply a mask, use --scale 1/255, or 1/65535 if it has 16 bits";
-        print::remark("note", advice);
-    }
     Ok(Status::Done)
 }

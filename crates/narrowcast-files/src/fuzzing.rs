@@ -3,7 +3,7 @@ use std::path::Path;
 
 use narrowcast::{DType, Scheme};
 
-use crate::container::{self, Container, Entry, Hints, Input, Output};
+use crate::container::{self, Container, Entry, Hints, Input, Output, Source};
 use crate::json::Document;
 use crate::layout::{self, Assembly, Context, Weight};
 use crate::model::config::Config;
@@ -18,7 +18,12 @@ pub fn container(name: &str, file: &[u8]) -> Result<()> {
     let container = Container::named(path).expect("a container's extension");
     let read = |file: &[u8], size, dtype| {
         let hints = &Hints { dtype, shape: None };
-        (container.read_header)(Input { file: &mut Cursor::new(file), size, path, hints })
+        (container.read_header)(Input {
+            file: &mut Cursor::new(file),
+            size,
+            path: &Source::default(),
+            hints,
+        })
     };
     let header = read(file, file.len() as u64, Some(DType::E4M3))?;
     for tensor in header.tensors.iter().filter(|tensor| tensor.bytes > 0) {
@@ -27,7 +32,7 @@ pub fn container(name: &str, file: &[u8]) -> Result<()> {
                 strides.iter().zip(&tensor.shape).map(|(stride, length)| stride * (length - 1));
             (steps.sum::<usize>() as u64 + 1) * u64::from(tensor.encoding.bits()) / 8
         });
-        let size = tensor.deflated.as_ref().map_or(file.len() as u64, |member| member.inflated);
+        let size = tensor.member.as_ref().map_or(file.len() as u64, |member| member.size);
         assert!(tensor.offset + bytes <= size, "{tensor:?}");
     }
 

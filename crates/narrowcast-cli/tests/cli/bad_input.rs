@@ -101,3 +101,27 @@ fn options_that_do_not_apply_are_refused() {
     assert_eq!(run.status, 2);
     assert_mentions(&run.stderr, &["mmx"]);
 }
+
+#[test]
+fn mlx_is_refused_by_name() {
+    let scratch = Scratch::new();
+    let codes = ("l.fc1.weight", raw("U32", &[1, 4], [0; 16]));
+    scratch
+        .write("file", safetensors(&[codes.clone(), ("l.fc1.scales", raw("U8", &[1, 1], [127]))]));
+    scratch.refuses("convert file out --to bf16", &["MLX", "--dequantize"]);
+    let config = r#"{"quantization_config": {"group_size": 64, "bits": 4}}"#;
+    scratch.write_model("folder", config, &[&[codes]]);
+    scratch.refuses("convert folder out --to bf16", &["MLX", "--dequantize"]);
+}
+
+#[test]
+fn placeholders_are_no_weights() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "in",
+        safetensors(&[("fc.weight", raw("F32", &[0], [])), ("fc.bias", random(1, &[2]))]),
+    );
+    scratch.refuses("convert in out --to bf16", &["fc.weight", "ZeRO-3", "zero_to_fp32.py"]);
+    scratch.refuses("compare in in", &["ZeRO-3"]);
+    assert_mentions(&scratch.json("inspect in")["problems"].to_string(), &["ZeRO-3"]);
+}

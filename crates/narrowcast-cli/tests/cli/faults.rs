@@ -80,6 +80,10 @@ fn force_spares_a_model_with_other_things_in_its_folder() {
     for (file, foreign) in [
         ("train.py", "\"train.py\""),
         ("adapter_model.safetensors", "\"adapter_model.safetensors\""),
+        ("model.best.safetensors", "model.best.safetensors"),
+        ("model.v2-00001-of-00002.safetensors", "model.v2-00001"),
+        ("model.fp16.safetensors", "model.fp16.safetensors"),
+        ("model.safetensors.index.fp16.json", "index.fp16.json"),
         ("data/rows.csv", "\"data\""),
         ("step-1/model.safetensors", "\"step-1\""),
         ("x.safetensors/notes", "\"x.safetensors\""),
@@ -98,6 +102,43 @@ fn force_spares_a_model_with_other_things_in_its_folder() {
     let scratch = with_model();
     scratch.write("adapters/style.safetensors", safetensors(&[]));
     scratch.refuses("convert model adapters --to bf16 --force", &["style.safetensors"]);
+}
+
+#[test]
+fn force_removes_a_variants_old_shards_with_their_index() {
+    let scratch = Scratch::new();
+    scratch.write("model/unet/model.fp16.safetensors", safetensors(&[]));
+    for old in ["fp16-00001-of-00002.safetensors", "safetensors.fp16.index.json"] {
+        scratch.write(&format!("out/unet/model.{old}"), "");
+    }
+    scratch.ok("convert model out --to bf16 --force");
+    assert_eq!(Vec::from_iter(scratch.snapshot("out/unet").keys()), ["model.fp16.safetensors"]);
+}
+
+#[test]
+fn an_input_that_changes_during_a_run_stops_it() {
+    for (name, is_renamed) in [(SHARDS[1], true), (SHARDS[1], false), ("vocab.txt", true)] {
+        let scratch = Scratch::new();
+        for (folder, seed) in [("model", 1), ("next", 2)] {
+            let tensor = random(seed, &[4]);
+            scratch.write_model(folder, "{}", &[&[("a", tensor.clone())], &[("b", tensor)]]);
+            scratch.write(&format!("{folder}/vocab.txt"), seed.to_string());
+        }
+        let [old, new] = ["model", "next"].map(|folder| scratch.path(folder).join(name));
+        let file = std::fs::File::options().write(true).open(&old).unwrap();
+        file.set_modified(std::time::UNIX_EPOCH).unwrap();
+        let job = Convert::new(DType::Bf16).prepare(scratch.path("model"), scratch.path("out"));
+        match is_renamed {
+            true => std::fs::rename(new, old).unwrap(),
+            false => std::fs::write(old, std::fs::read(new).unwrap()).unwrap(),
+        }
+        let job = job.unwrap();
+        let run = |task: &String| run_task(task, Isa::detect(), &Monitor::new());
+        let results: Result<Vec<_>, _> = job.tasks().unwrap().iter().map(run).collect();
+        let error = results.and_then(|results| job.finish(results)).unwrap_err();
+        assert_mentions(&error.to_string(), &[name, "changed while it was read"]);
+        assert!(!scratch.path("out").exists());
+    }
 }
 
 #[test]

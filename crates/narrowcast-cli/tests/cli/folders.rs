@@ -27,11 +27,11 @@ fn only_the_types_and_the_size_change() {
         "training_args.bin",
         "1_Pooling/config.json",
         "2_Dense/pytorch_model.bin",
-        "._model.safetensors",
     ] {
         scratch.write(&format!("in/{name}"), name);
     }
     let copies = [
+        "._model.safetensors",
         ".git",
         "consolidated.safetensors",
         "model.fp16.safetensors",
@@ -84,6 +84,36 @@ fn weights_that_the_safetensors_lack_are_copied() {
     scratch.write("lora/adapter_model.safetensors", safetensors(&[]));
     scratch.write("lora/pytorch_model.bin", "the base model");
     assert_eq!(scratch.json("convert lora new --to bf16")["copied"], json!(["pytorch_model.bin"]));
+}
+
+#[test]
+fn a_variant_is_left_out_with_its_index_and_another_model_is_kept() {
+    let scratch = sharded(LLAMA);
+    let copies = [
+        "model-00001-of-00002.fp16.safetensors",
+        "model.fp16-00001-of-00002.safetensors",
+        "model.onnx.data",
+        "model.safetensors.fp16.index.json",
+        "model.safetensors.index.fp16.json",
+        "pytorch_model.bin.fp16.index.json",
+    ];
+    copies
+        .iter()
+        .chain(&["model.last.pt"])
+        .for_each(|name| scratch.write(&format!("in/{name}"), "?"));
+    let others = ["model.best.safetensors", "model.v2.fp16.safetensors"];
+    others.iter().for_each(|name| {
+        scratch.write(&format!("in/{name}"), safetensors(&[("x", random(3, &[2]))]))
+    });
+    let report = scratch.json("convert in out --to bf16");
+    assert_eq!(
+        [&report["left_out"], &report["copied"]],
+        [&json!(copies), &json!(["model.last.pt"])]
+    );
+    assert_eq!(row(&report, "l.q_proj.weight")["fate"], "cast");
+    for name in others {
+        assert_eq!(scratch.load(&format!("out/{name}"))["x"].dtype, "BF16");
+    }
 }
 
 #[test]

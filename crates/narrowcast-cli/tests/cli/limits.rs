@@ -75,7 +75,7 @@ fn many_patterns_are_quick_and_planning_can_be_cancelled() {
 fn links_that_multiply_are_refused() {
     let scratch = Scratch::new();
     for level in (0..24).rev() {
-        scratch.write(&format!("{level}/model.safetensors"), safetensors(&[]));
+        scratch.write_model(&level.to_string(), LLAMA, &[&[]]);
         for name in ["a", "b"].iter().filter(|_| level < 23) {
             let link = scratch.path(&format!("{level}/{name}"));
             std::os::unix::fs::symlink(format!("../{}", level + 1), link).unwrap();

@@ -9,6 +9,8 @@ mod limits;
 mod loaders;
 mod multiply;
 mod npy;
+#[cfg(unix)]
+mod private;
 mod recipes;
 mod release;
 mod reports;

@@ -160,6 +160,9 @@ fn an_exif_rotation_is_pointed_out() {
     for (exif, turn) in cases {
         let image = image_with(Rgb, Eight, &PHOTO, |info| info.exif_metadata = Some(exif.into()));
         scratch.write("turned.png", image);
+        if turn.is_some() {
+            scratch.refuses("multiply turned.png mask.png new.png", &["turned.png", "upright"]);
+        }
         for (output, fate) in [("out.png", "keeps"), ("out.npy", "lacks")] {
             let run = scratch.run(&format!("multiply turned.png 1 {output} --force"));
             assert_eq!((run.status, run.stderr.is_empty()), (0, turn.is_none()));
@@ -195,7 +198,9 @@ fn arrays_broadcast_round_and_overflow_as_asked() {
         let arguments = format!("column.npy row.npy{options}");
         assert_array(&scratch, &arguments, ["<i2", "(2, 2)"], &words(expected));
     }
-    assert_array(&scratch, "2/3 column.npy", ["|u1", "(2, 1)"], &[2, 170]);
+    assert_array(&scratch, "2/3 column.npy --to u8", ["|u1", "(2, 1)"], &[2, 170]);
+    assert_array(&scratch, "column.npy 0.5", ["<f4", "(2, 1)"], &floats(&[2], &[1.5, 127.5]).data);
+    assert_array(&scratch, "column.npy 2", ["|u1", "(2, 1)"], &[6, 255]);
     assert_array(
         &scratch,
         "column.npy -0.5 --to bf16",
@@ -222,8 +227,9 @@ fn stochastic_bits_follow_the_seed_alone() {
     let scratch = Scratch::new();
     scratch.write("ones.npy", array("'|u1'", "(1000, 1000)", &vec![1; 1_000_000]));
     let run = |options| {
-        scratch
-            .ok(&format!("multiply ones.npy 0.25 out.npy --force --rounding stochastic {options}"));
+        scratch.ok(&format!(
+            "multiply ones.npy 0.25 out.npy --to u8 --force --rounding stochastic {options}"
+        ));
         scratch.load_npy("out.npy").1
     };
     let first = run("--threads 1");
@@ -257,7 +263,17 @@ fn the_result_is_described() {
     );
     let run = scratch.run("multiply photo.png mask.png out.npy");
     assert_eq!(run.stdout, "wrote out.npy: u8 [1, 2, 3]\n");
-    assert_mentions(&run.stderr, &["note", "--scale 1/255"]);
+}
+
+#[test]
+fn without_a_scale_a_masks_white_keeps_a_pixel() {
+    let scratch = scratch();
+    scratch.write("deep.png", image(Grayscale, Sixteen, &[0xff, 0xff, 0x80, 0x80]));
+    scratch.write("labels.png", image(Grayscale, Eight, &[1, 0]));
+    assert_image(&scratch, "photo.png mask.png", Rgb, &MASKED);
+    assert_image(&scratch, "deep.png photo.png", Rgb, &MASKED);
+    assert_image(&scratch, "photo.png labels.png", Rgb, &[10, 20, 30, 0, 0, 0]);
+    assert_image(&scratch, "photo.png mask.png --scale 1", Rgb, &[255; 6]);
 }
 
 #[test]
@@ -297,6 +313,8 @@ fn bad_requests_are_refused() {
     scratch.write("one.npy", array("'|i1'", "()", &[1]));
     for (arguments, message) in [
         ("photo.png 0,5 out.png", "neither a file nor a number"),
+        ("photo.png 1e50 out.png", "range of f32"),
+        ("photo.png 1e-50 out.png", "range of f32"),
         ("photo.png 2 out.png --scale 1/0", "finite"),
         ("photo.png 2 out.png --to bf16", "--to u8"),
         ("photo.png 2 out.npy --to f64", "at most 32 bits"),

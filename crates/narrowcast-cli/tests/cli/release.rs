@@ -1,13 +1,15 @@
-//! What release 0.1.0 wrote opens as it did, and is still what is written.
+//! What earlier releases wrote opens whole, with the values that they read.
 //!
 //! In `release-0.1.0/`, that release made each file or folder from `model`, and then `decoded/`
-//! from those with `--to bf16`.
+//! from those with `--to bf16`. In `release-0.2.0/`, it made `decoded/` with `--to f32`, or with
+//! `nc.dequantize` for what `nc.save` wrote into `saved/`.
 
 use crate::support::*;
 
-fn with_release() -> Scratch {
+fn with_release(version: &str) -> Scratch {
     let scratch = Scratch::new();
-    let files = scratch.snapshot(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/release-0.1.0"));
+    let files =
+        scratch.snapshot(&format!("{}/tests/release-{version}", env!("CARGO_MANIFEST_DIR")));
     let files = files.iter().filter(|(_, bytes)| !bytes.is_empty());
     files.for_each(|(name, bytes)| scratch.write(name, bytes));
     scratch
@@ -15,7 +17,7 @@ fn with_release() -> Scratch {
 
 #[test]
 fn folders_in_every_scheme_have_the_same_tensors_and_decode_alike() {
-    let scratch = with_release();
+    let scratch = with_release("0.1.0");
     for scheme in SCHEMES {
         scratch.ok(&format!("convert model new --to {scheme} --force"));
         let old = scratch.read(&format!("{scheme}/model.safetensors"));
@@ -31,9 +33,24 @@ fn folders_in_every_scheme_have_the_same_tensors_and_decode_alike() {
 /// They have parameters called `scale` that are no scales, some narrow and some wide.
 #[test]
 fn plain_narrow_files_decode_alike() {
-    let scratch = with_release();
+    let scratch = with_release("0.1.0");
     for name in ["e4m3.safetensors", "e2m1.safetensors", "e3m2.npy"] {
         scratch.ok(&format!("convert {name} new-{name} --to bf16"));
         assert!(scratch.read(&format!("new-{name}")) == scratch.read(&format!("decoded/{name}")));
     }
+}
+
+#[test]
+fn gguf_comfyui_and_mixed_outputs_decode_alike() {
+    let scratch = with_release("0.2.0");
+    let gguf = ["f32", "f16", "bf16", "q8_0", "mxfp4", "nvfp4"].map(|to| format!("{to}.gguf"));
+    let comfyui = ["fp8-tensor", "mxfp8", "nvfp4"].map(|to| format!("comfyui-{to}"));
+    for name in gguf.iter().chain(&comfyui) {
+        scratch.ok(&format!("convert {name} new.safetensors --to f32 --force"));
+        let old = scratch.load(&format!("decoded/{name}.safetensors"));
+        assert!(scratch.load("new.safetensors") == old, "{name}");
+    }
+    scratch.ok("convert mixed new --to f32");
+    assert!(scratch.load("new/model.safetensors") == scratch.load("decoded/mixed.safetensors"));
+    assert_eq!(scratch.json("inspect mixed")["problems"], serde_json::json!([]));
 }

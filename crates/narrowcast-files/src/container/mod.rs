@@ -2,6 +2,7 @@
 //!
 //! A new container is a file with one [`Container`], and its line in [`CONTAINERS`].
 
+mod checksum;
 pub mod gguf;
 mod inflate;
 mod npy;
@@ -10,6 +11,7 @@ mod png;
 mod raw;
 pub mod reader;
 mod safetensors;
+mod source;
 mod stored;
 mod strided;
 mod torch;
@@ -23,6 +25,7 @@ use std::path::{Path, PathBuf};
 
 use narrowcast::DType;
 
+pub use self::source::Source;
 pub use self::stored::{Encoding, Stored, reinterpret};
 use crate::{Error, Result, file};
 
@@ -110,7 +113,7 @@ pub struct Hints {
 pub struct Input<'a> {
     pub file: &'a mut dyn ReadSeek,
     pub size: u64,
-    pub path: &'a Path,
+    pub path: &'a Source,
     pub hints: &'a Hints,
 }
 
@@ -212,8 +215,10 @@ impl Container {
     /// Gives a file's header and its size. A split file's has the tensors of all its parts.
     pub fn open(&self, path: &Path, hints: &Hints) -> Result<(Header, u64)> {
         let open_part = |path: &Path| {
-            let (mut file, size) = file::open(path)?;
-            let header = (self.read_header)(Input { file: &mut file, size, path, hints });
+            let (source, mut file) = Source::open(path)?;
+            let size = source.size();
+            let header = (self.read_header)(Input { file: &mut file, size, path: &source, hints });
+            source.check(&file)?;
             Ok((header.map_err(|error| error.in_file(path))?, size))
         };
         let (header, size) = open_part(path)?;

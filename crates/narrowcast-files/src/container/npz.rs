@@ -2,8 +2,7 @@
 
 use std::cell::Cell;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
-use std::sync::Arc;
+use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use rawzip::path::ZipFilePath;
 use rawzip::{DataDescriptorOutput, ZipArchiveWriter};
@@ -44,18 +43,23 @@ fn read_header(Input { file, size, path, hints }: Input) -> Result<Header> {
         file::refuse_impostor(&start)?;
         return Err(Error::malformed("not an .npz file; save the arrays with numpy.savez"));
     }
-    let (mut header, shared) = (Header::default(), Arc::from(path));
-    for member in zip::members(file, size)? {
-        let name = member.name.strip_suffix(ENDING).filter(|name| !name.starts_with("__MACOSX/"));
+    let mut header = Header::default();
+    for zip::Listed { name: own, member, .. } in zip::members(file, size)? {
+        let name = own.strip_suffix(ENDING).filter(|name| !name.starts_with("__MACOSX/"));
         let array = name.map(|name| {
             let mut bytes = member.open(file).map_err(reading)?;
-            npy::read_array(&mut bytes, member.size, (&shared, name), hints.dtype)
+            npy::read_array(&mut bytes, member.size, (path, name), hints.dtype)
                 .map_err(|error| error.in_tensor(name))
         });
-        match array.transpose()?.flatten() {
+        let array = array.transpose()?.flatten();
+        // A damaged header could make an array look empty, or like text.
+        if name.is_some() && array.as_ref().is_none_or(|array| array.bytes == 0) {
+            member.verify(file).map_err(reading)?;
+        }
+        match array {
             Some(array) => header.tensors.push(member.locate(array)),
             None => {
-                let name = name.unwrap_or(&member.name).into();
+                let name = name.unwrap_or(&own).into();
                 header.objects.push(Object { name, tensor_kind: None });
             }
         }
@@ -125,12 +129,12 @@ fn seal(mut file: &File) -> io::Result<()> {
     const IN_DESCRIPTOR: u64 = 4;
     const IN_RECORD: u64 = 16;
     let size = file.seek(SeekFrom::End(0))?;
-    for member in zip::members(&mut file, size).map_err(io::Error::other)? {
-        let mut checksum = flate2::CrcWriter::new(io::sink());
-        let capacity = PIECE.min(member.size as usize);
-        io::copy(&mut BufReader::with_capacity(capacity, member.open(&mut file)?), &mut checksum)?;
-        for offset in [member.start + member.size + IN_DESCRIPTOR, member.record + IN_RECORD] {
-            file::write_at(file, &checksum.crc().sum().to_le_bytes(), offset)?;
+    for zip::Listed { record, member, .. } in
+        zip::members(&mut file, size).map_err(io::Error::other)?
+    {
+        let crc = member.compute_crc(&mut file)?.to_le_bytes();
+        for offset in [member.start + member.size + IN_DESCRIPTOR, record + IN_RECORD] {
+            file::write_at(file, &crc, offset)?;
         }
     }
     Ok(())

@@ -36,7 +36,7 @@ fn read_header(Input { size, path, hints, .. }: Input) -> Result<Header> {
     let shape = hints.shape.clone().unwrap_or(vec![count]);
     limits::check(shape.len(), MAX_RANK, "axes")?;
     let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-    let array = Stored::new(name, Encoding::Number(dtype), shape, path.into(), 0)?;
+    let array = Stored::new(name, Encoding::Number(dtype), shape, path.clone(), 0)?;
     if array.bytes != size {
         return Err(Error::option(match hints.shape {
             Some(_) => message![

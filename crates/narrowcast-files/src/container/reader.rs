@@ -2,16 +2,15 @@
 
 use std::fs::File;
 use std::io;
-use std::path::Path;
-use std::sync::Arc;
+use std::ops::Range;
 
 use narrowcast::{Cast, DType, Layout, View, ViewMut};
 
-use super::Stored;
 use super::inflate::Inflater;
 use super::strided::Gather;
+use super::{Source, Stored};
 use crate::tile::Tile;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, file};
 
 /// The first `len` bytes of a buffer that is kept from tile to tile.
 pub fn grown(buffer: &mut Vec<u8>, len: usize) -> Result<&mut [u8]> {
@@ -40,32 +39,61 @@ pub fn scratch<'a>(buffer: &'a mut Vec<u8>, dtype: DType, shape: &[usize]) -> Re
 pub struct Files(Vec<OpenFile>);
 
 struct OpenFile {
-    path: Arc<Path>,
-    /// Where the deflated member starts that is read, if one is.
-    member: Option<u64>,
-    bytes: Inflater,
+    source: Source,
+    file: File,
+    /// The deflated member that is read, if one is, after where it starts.
+    inflater: Option<(u64, Inflater)>,
+}
+
+impl OpenFile {
+    /// `offset` counts as the tensor's own does.
+    fn read_at(&mut self, tensor: &Stored, bytes: &mut [u8], offset: u64) -> io::Result<()> {
+        let Some(member) = &tensor.member else { return file::read_at(&self.file, bytes, offset) };
+        match &mut self.inflater {
+            Some((_, inflater)) => inflater.read_at((&self.file, member), bytes, offset)?,
+            None => file::read_at(&self.file, bytes, member.start + offset)?,
+        }
+        tensor.file.checksums().add(member, offset, bytes)
+    }
+
+    /// Reads what a member's checksum covers and the tensor's tiles may not.
+    fn read_surroundings(&mut self, tensor: &Stored, size: u64) -> io::Result<()> {
+        const PIECE: u64 = 1 << 18;
+        let own =
+            if tensor.is_dense() { tensor.offset..tensor.offset + tensor.bytes } else { 0..0 };
+        let mut piece = Vec::new();
+        for Range { start, end } in [0..own.start, own.end..size] {
+            for offset in (start..end).step_by(PIECE as usize) {
+                piece.resize(PIECE.min(end - offset) as usize, 0);
+                self.read_at(tensor, &mut piece, offset)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Files {
     const MOST: usize = 4;
 
     /// The open file of a tensor. The one that was used longest ago is closed for it.
-    fn open(&mut self, tensor: &Stored) -> io::Result<&mut Inflater> {
-        let (path, member) = (&tensor.file, tensor.deflated.as_ref().map(|member| member.start));
-        let is_it =
-            |open: &OpenFile| open.member == member && open.path.as_os_str() == path.as_os_str();
+    fn open(&mut self, tensor: &Stored) -> Result<&mut OpenFile> {
+        let (source, deflated) = (&tensor.file, tensor.deflated());
+        let is_it = |open: &OpenFile| {
+            open.inflater.as_ref().map(|(start, _)| *start) == deflated.map(|member| member.start)
+                && open.source == *source
+        };
         match self.0.iter().position(is_it) {
             Some(index) => self.0[..=index].rotate_right(1),
             None => {
                 self.0.truncate(Self::MOST - 1);
-                let bytes = match &tensor.deflated {
-                    Some(member) => Inflater::new(path, member)?,
-                    None => Inflater::Unpacked(File::open(path)?),
-                };
-                self.0.insert(0, OpenFile { path: path.clone(), member, bytes });
+                let file = source.reopen()?;
+                let inflater = deflated.map(|it| Ok((it.start, Inflater::new(&file, it)?)));
+                let inflater =
+                    inflater.transpose().map_err(|cause| Error::reading(source, cause))?;
+                self.0.insert(0, OpenFile { source: source.clone(), file, inflater });
             }
         }
-        Ok(&mut self.0[0].bytes)
+        Ok(&mut self.0[0])
     }
 
     /// Fills `bytes` with runs of `length` elements.
@@ -75,14 +103,17 @@ impl Files {
         (length, starts): (usize, impl Iterator<Item = usize>),
         bytes: &mut [u8],
     ) -> Result<()> {
-        let (dtype, member) = (tensor.read_as(), tensor.deflated.as_deref().copied());
-        let source = (&*tensor.file, &member.unwrap_or_default());
-        let read = self.open(tensor).and_then(|open| {
+        let (dtype, open) = (tensor.read_as(), self.open(tensor)?);
+        let unchecked = tensor.member.as_ref().filter(|it| tensor.file.checksums().begin(it));
+        let read = unchecked.map_or(Ok(()), |member| open.read_surroundings(tensor, member.size));
+        let read = read.and_then(|()| {
             let mut runs = bytes.chunks_mut(bytes_of(dtype, length).max(1)).zip(starts);
             runs.try_for_each(|(run, start)| {
-                open.read_at(source, run, tensor.offset + bytes_of(dtype, start) as u64)
+                open.read_at(tensor, run, tensor.offset + bytes_of(dtype, start) as u64)
             })
         });
+        // A change explains any other fault.
+        tensor.file.check(&open.file)?;
         read.map_err(|cause| Error::reading(&tensor.file, cause))
     }
 

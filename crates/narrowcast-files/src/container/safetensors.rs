@@ -6,15 +6,13 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::io::{Read, SeekFrom};
-use std::path::Path;
-use std::sync::Arc;
 
 use narrowcast::{DType, Format};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{
-    Container, Encoding, Entry, Glimpse, Header, Input, Output, Placement, Stored, Writing,
+    Container, Encoding, Entry, Glimpse, Header, Input, Output, Placement, Source, Stored, Writing,
     cut_short, damaged, refuse_repeated_names,
 };
 use crate::limits::{self, MAX_JSON_BYTES, MAX_RANK, MAX_TENSORS};
@@ -101,14 +99,13 @@ fn read_header(Input { file, size, path, .. }: Input) -> Result<Header> {
         .map_err(|cause| damaged(format!("the header is not text ({cause})")))?;
 
     let mut header = Header::default();
-    let path = Arc::from(path);
     json::each_member(&text, |name, value| {
         if name == METADATA {
             header.metadata = serde_json::from_str(value).map_err(|cause| {
                 damaged(format!("{METADATA} must map strings to strings ({cause})"))
             })?;
         } else {
-            let tensor = parse_entry(&name, value, &path, data_start);
+            let tensor = parse_entry(&name, value, path, data_start);
             header.tensors.push(tensor.map_err(|error| error.in_tensor(&name))?);
         }
         Ok(())
@@ -118,7 +115,7 @@ fn read_header(Input { file, size, path, .. }: Input) -> Result<Header> {
     Ok(header)
 }
 
-fn parse_entry(name: &str, json: &str, file: &Arc<Path>, data_start: u64) -> Result<Stored> {
+fn parse_entry(name: &str, json: &str, file: &Source, data_start: u64) -> Result<Stored> {
     #[derive(Deserialize)]
     struct Fields<'a> {
         #[serde(borrow)]

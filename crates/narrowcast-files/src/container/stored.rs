@@ -1,14 +1,14 @@
 //! A tensor as a file holds it.
 
 use std::fmt;
-use std::path::Path;
-use std::sync::Arc;
 
 use narrowcast::DType;
 use serde::{Deserialize, Serialize};
 
+use super::Source;
 use super::gguf::Block;
 use super::strided::Gather;
+use super::zip::Member;
 use crate::message::{Flag, message};
 use crate::tile::Tile;
 use crate::{Error, Result, serde_with};
@@ -106,26 +106,17 @@ pub struct Stored {
     pub name: String,
     pub encoding: Encoding,
     pub shape: Vec<usize>,
-    pub file: Arc<Path>,
-    /// Where its first element lies in the file, or in the inflated member.
+    pub file: Source,
+    /// Where its first element lies in the file, or in its member of a zip archive.
     pub offset: u64,
     /// Its size, were it row-major.
     pub bytes: u64,
     /// In elements. `None` is row-major.
     pub strides: Option<Box<[usize]>>,
-    pub deflated: Option<Box<Deflated>>,
+    pub member: Option<Box<Member>>,
     pub big_endian: bool,
     /// Whether the file describes its elements only as bytes.
     pub untyped: bool,
-}
-
-/// A deflated member of a zip archive.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Deflated {
-    pub start: u64,
-    pub bytes: u64,
-    pub inflated: u64,
-    pub crc: u32,
 }
 
 impl Stored {
@@ -134,11 +125,11 @@ impl Stored {
         name: String,
         encoding: Encoding,
         shape: Vec<usize>,
-        file: Arc<Path>,
+        file: Source,
         offset: u64,
     ) -> Result<Self> {
         let bytes = encoding.byte_len(&shape)?;
-        let (strides, deflated, big_endian, untyped) = (None, None, false, false);
+        let (strides, member, big_endian, untyped) = (None, None, false, false);
         Ok(Self {
             name,
             encoding,
@@ -147,10 +138,20 @@ impl Stored {
             offset,
             bytes,
             strides,
-            deflated,
+            member,
             big_endian,
             untyped,
         })
+    }
+
+    /// Orders the tensors of a file as their bytes lie.
+    pub fn position(&self) -> (u64, u64) {
+        (self.member.as_ref().map_or(0, |member| member.start), self.offset)
+    }
+
+    /// Its member of a zip archive, if that is deflated.
+    pub fn deflated(&self) -> Option<&Member> {
+        self.member.as_deref().filter(|member| member.is_deflated)
     }
 
     /// Sets the strides, unless they are as good as row-major.
@@ -168,6 +169,17 @@ impl Stored {
             .zip(strides)
             .map(|(&length, stride)| stride * usize::from(length > 1));
         self.strides = (!is_row_major && self.bytes > 0).then(|| used.collect());
+    }
+
+    /// Whether its elements fill a stretch of the file, in whichever order.
+    pub fn is_dense(&self) -> bool {
+        let axes =
+            self.strides.iter().flatten().zip(&self.shape).filter(|(_, length)| **length > 1);
+        let mut axes = Vec::from_iter(axes);
+        axes.sort();
+        axes.iter()
+            .try_fold(1, |dense, &(&stride, length)| (stride == dense).then(|| dense * length))
+            .is_some()
     }
 
     /// How many reads a tile takes, if the tensor has strides.

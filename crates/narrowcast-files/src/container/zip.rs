@@ -1,11 +1,11 @@
 //! The members of a zip archive, for .npz and PyTorch files.
 
-use std::io::{self, Read, SeekFrom};
+use std::io::{self, BufReader, Read, SeekFrom};
 
 use flate2::read::DeflateDecoder;
 use rawzip::{CompressionMethod, ZipArchive};
+use serde::{Deserialize, Serialize};
 
-use super::stored::Deflated;
 use super::{ReadSeek, Stored, damaged};
 use crate::limits::{self, MAX_JSON_BYTES, MAX_TENSORS};
 use crate::{Error, Result};
@@ -15,45 +15,72 @@ pub const SIGNATURE: &[u8] = b"PK\x03\x04";
 /// No deflated stream grows by more than this factor.
 const BEST_RATIO: u64 = 1032;
 
-#[derive(Debug)]
-pub struct Member {
+/// A file in an archive, as the directory lists it.
+pub struct Listed {
     pub name: String,
-    /// Where its bytes start in the archive.
-    pub start: u64,
-    /// Its size once it is inflated.
-    pub size: u64,
     /// Where the directory describes it.
     pub record: u64,
-    deflated: Option<Deflated>,
+    pub member: Member,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Member {
+    /// Where its bytes start in the archive.
+    pub start: u64,
+    pub stored_bytes: u64,
+    /// Its size once it is inflated.
+    pub size: u64,
+    pub is_deflated: bool,
+    pub crc: u32,
 }
 
 impl Member {
     /// A stretch of a file that is no archive.
     pub fn stored(start: u64, size: u64) -> Self {
-        Self { name: String::new(), start, size, record: 0, deflated: None }
+        Self { start, stored_bytes: size, size, is_deflated: false, crc: 0 }
+    }
+
+    /// PyTorch can be told to skip the CRCs, and then writes 0.
+    pub fn has_crc(&self) -> bool {
+        self.crc != 0
     }
 
     pub fn open<'a>(&self, file: &'a mut dyn ReadSeek) -> io::Result<Box<dyn Read + 'a>> {
         file.seek(SeekFrom::Start(self.start))?;
-        Ok(match self.deflated {
-            Some(Deflated { bytes, .. }) => {
-                Box::new(DeflateDecoder::new(file.take(bytes)).take(self.size))
-            }
-            None => Box::new(file.take(self.size)),
+        let stored = file.take(self.stored_bytes);
+        Ok(match self.is_deflated {
+            true => Box::new(DeflateDecoder::new(stored).take(self.size)),
+            false => Box::new(stored),
         })
+    }
+
+    pub fn compute_crc(&self, file: &mut dyn ReadSeek) -> io::Result<u32> {
+        let mut checksum = flate2::CrcWriter::new(io::sink());
+        let capacity = self.size.min(1 << 20) as usize;
+        io::copy(&mut BufReader::with_capacity(capacity, self.open(file)?), &mut checksum)?;
+        Ok(checksum.crc().sum())
+    }
+
+    pub fn compare(&self, crc: u32) -> io::Result<()> {
+        if self.has_crc() && crc != self.crc {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "a checksum is wrong"));
+        }
+        Ok(())
+    }
+
+    /// For a member that is not read as a tensor. Those are checked as they stream.
+    pub fn verify(&self, file: &mut dyn ReadSeek) -> io::Result<()> {
+        self.compare(self.compute_crc(file)?)
     }
 
     /// Places a tensor whose offset counts from the start of this member.
     pub fn locate(&self, tensor: Stored) -> Stored {
-        match self.deflated {
-            Some(deflated) => Stored { deflated: Some(Box::new(deflated)), ..tensor },
-            None => Stored { offset: self.start + tensor.offset, ..tensor },
-        }
+        Stored { member: Some(Box::new(*self)), ..tensor }
     }
 }
 
 /// The archive's files, in the order of their bytes.
-pub fn members(file: &mut dyn ReadSeek, size: u64) -> Result<Vec<Member>> {
+pub fn members(file: &mut dyn ReadSeek, size: u64) -> Result<Vec<Listed>> {
     let mut buffer = vec![0; rawzip::MAX_CENTRAL_DIRECTORY_RECORD_SIZE];
     let archive = ZipArchive::from_seekable(file, &mut buffer).map_err(|_| {
         Error::malformed(
@@ -74,33 +101,29 @@ pub fn members(file: &mut dyn ReadSeek, size: u64) -> Result<Vec<Member>> {
         let (start, end) =
             archive.get_entry(record.wayfinder()).map_err(broken)?.compressed_data_range();
         let (bytes, inflated) = (end - start, record.uncompressed_size_hint());
-        let deflated = match record.compression_method() {
+        let is_deflated = match record.compression_method() {
             _ if record.flags().is_encrypted() => {
                 return Err(Error::unsupported(format!("{name:?} is encrypted; unpack it first")));
             }
-            CompressionMethod::STORE => None,
-            CompressionMethod::DEFLATE => {
-                Some(Deflated { start, bytes, inflated, crc: record.crc32() })
-            }
+            CompressionMethod::STORE => false,
+            CompressionMethod::DEFLATE => true,
             method => {
                 return Err(Error::unsupported(format!(
                     "{name:?} is compressed with {method}; pack it again with deflate or none"
                 )));
             }
         };
-        let fits = match deflated {
-            Some(_) => inflated / BEST_RATIO <= bytes,
-            None => inflated == bytes,
-        };
+        let fits = if is_deflated { inflated / BEST_RATIO <= bytes } else { inflated == bytes };
         if end > size || !fits {
             return Err(damaged(format!("{name:?} cannot have the size that the archive states")));
         }
-        let record = record.central_directory_offset();
-        members.push(Member { name, start, size: inflated, record, deflated });
+        let (record, crc) = (record.central_directory_offset(), record.crc32());
+        let member = Member { start, stored_bytes: bytes, size: inflated, is_deflated, crc };
+        members.push(Listed { name, record, member });
     }
-    members.sort_by_key(|member| member.start);
-    let end = |member: &Member| member.start + member.deflated.map_or(member.size, |it| it.bytes);
-    match members.array_windows().find(|[first, second]| end(first) > second.start) {
+    members.sort_by_key(|listed| listed.member.start);
+    let end = |member: Member| member.start + member.stored_bytes;
+    match members.array_windows().find(|[first, next]| end(first.member) > next.member.start) {
         Some([first, _]) => Err(damaged(format!("{:?} overlaps another file", first.name))),
         None => Ok(members),
     }

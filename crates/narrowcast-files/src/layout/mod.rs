@@ -133,6 +133,12 @@ pub fn side_files() -> impl Iterator<Item = SideFile> {
 /// The formats that a config's quantization names. An error if it names one that is not decoded.
 pub fn named_formats(quantization: &Value) -> Result<Vec<&'static str>> {
     let method = quantization.get("quant_method").unwrap_or(&quantization["producer"]["name"]);
+    // MLX alone names no method.
+    if let (Value::Null, Some(bits), Some(_)) =
+        (method, quantization.get("bits"), quantization.get("group_size"))
+    {
+        return Err(undecoded::MLX.refuse(format_args!("{bits} bits")));
+    }
     let unknown = &Layout { maker: "another library", ..Layout::DEFAULT };
     let layout = LAYOUTS.iter().find(|layout| layout.methods.iter().any(|known| method == known));
     let layout = layout.unwrap_or(&unknown);

@@ -1,5 +1,7 @@
 //! Layouts that are only recognised, so that they are refused by name.
 
+use narrowcast::DType;
+
 use super::Layout;
 
 pub static BITSANDBYTES: Layout = Layout {
@@ -17,7 +19,19 @@ pub static GPTQ_OR_AWQ: Layout = Layout {
     ..Layout::DEFAULT
 };
 
-pub static MLX: Layout = Layout { maker: "MLX", undecoded: &["_proj.biases"], ..Layout::DEFAULT };
+pub static MLX: Layout = Layout {
+    maker: "MLX",
+    find: |codes, neighbours| {
+        let module = codes.name.strip_suffix("weight").filter(|_| codes.is(DType::U32));
+        match module.and_then(|module| neighbours.get(module, "scales")) {
+            Some(_) => Err(MLX.refuse("codes in 32-bit words, with scales")),
+            None => Ok(None),
+        }
+    },
+    undecoded: &["_proj.biases"],
+    way_out: "decode it with `mlx_lm.convert --dequantize`",
+    ..Layout::DEFAULT
+};
 
 pub static QUANTO: Layout = Layout {
     maker: "optimum-quanto",

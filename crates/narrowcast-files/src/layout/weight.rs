@@ -141,7 +141,7 @@ impl Weight {
             None if first.is_readable() => Tiling::flat(first.len()),
             None => Tiling::flat(first.data.bytes as usize),
         };
-        tiling.is_sequential = weights.iter().any(|weight| weight.data.deflated.is_some());
+        tiling.is_sequential = weights.iter().any(|weight| weight.data.deflated().is_some());
         tiling.bytes_per_element =
             own_bytes + weights.iter().map(|weight| weight.reading_bytes()).sum::<usize>();
         tiling

@@ -5,9 +5,11 @@ use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use crate::container::{self, Container};
+use super::{config, private};
+use crate::container::{self, Container, Source};
+use crate::file::slashed;
 use crate::limits::{self, MAX_PATHS_TO_A_FOLDER};
-use crate::message::{Piece, message};
+use crate::message::{Piece, Remark, message};
 use crate::{Error, Monitor, Result, file};
 
 /// Folders of other runtimes' copies of a model, and of the tools that downloaded it.
@@ -37,6 +39,11 @@ pub struct Listing {
     pub unconverted: Vec<PathBuf>,
     pub folders: Vec<PathBuf>,
     pub left_out: Vec<PathBuf>,
+    /// Those of `left_out` that may hold a secret, and those that link to what is not the model's.
+    secrets: Vec<PathBuf>,
+    pub foreign_links: Vec<PathBuf>,
+    /// Each side file as it was when it was listed. Only a copy minds that one cannot be opened.
+    pub sources: HashMap<PathBuf, Result<Source>>,
 }
 
 /// Where a listing has been.
@@ -58,7 +65,7 @@ impl Listing {
             let mut listing = Self::default();
             let mut walk =
                 Walk { root, is_read, ancestors: Vec::new(), visits: HashMap::new(), monitor };
-            listing.add_folder(&mut walk, Path::new("")).map(|()| listing)
+            listing.add_folder(&mut walk, Path::new(""), None).map(|()| listing)
         };
         match list(is_weights_or_index)? {
             listing if listing.weights.is_empty() && listing.indexes.is_empty() => {
@@ -68,7 +75,25 @@ impl Listing {
         }
     }
 
-    fn add_folder(&mut self, walk: &mut Walk, relative: &Path) -> Result<()> {
+    /// What the user should know of the files that an output lacks.
+    pub fn remarks(&self) -> impl Iterator<Item = Remark> {
+        let listed = |paths: &[PathBuf]| {
+            paths.iter().map(|path| slashed(path)).reduce(|all, next| format!("{all}, {next}"))
+        };
+        let secrets = listed(&self.secrets)
+            .map(|names| format!("left out, as they may hold secrets: {names}"));
+        let links = listed(&self.foreign_links).map(|names| {
+            format!(
+                "left out, as they link to files outside the model: {names}; copy those that the \
+                 model needs into the output"
+            )
+        });
+        let secrets = secrets.map(|text| Remark::Note(text.into()));
+        secrets.into_iter().chain(links.map(|text| Remark::Warning(text.into())))
+    }
+
+    /// `home` is the real path of the model that the folder is a part of, unless it is one itself.
+    fn add_folder(&mut self, walk: &mut Walk, relative: &Path, home: Option<&Path>) -> Result<()> {
         let folder = walk.root.join(relative);
         let reading = |cause| Error::reading(&folder, cause);
         let real = folder.canonicalize().map_err(reading)?;
@@ -83,40 +108,62 @@ impl Listing {
         limits::check(*visits, MAX_PATHS_TO_A_FOLDER, "paths through links to this folder")
             .map_err(|error| error.in_file(&folder))?;
         refuse_hub_cache(&folder)?;
-        walk.ancestors.push(real);
+        walk.ancestors.push(real.clone());
+        let home = home.unwrap_or(&real);
         let entries = fs::read_dir(&folder).map_err(reading)?.map(|entry| Ok(entry?.file_name()));
         let mut entries: Vec<_> = entries.collect::<std::io::Result<_>>().map_err(reading)?;
         entries.sort();
         let names: Vec<_> = entries.iter().map(|name| name.to_string_lossy()).collect();
         let is_read = walk.is_read;
         let weights = || names.iter().filter(|name| is_read(name));
-        let stems: HashSet<&str> =
+        let stems: HashSet<String> =
             weights().filter(|name| !is_variant(name)).map(|name| stem(name)).collect();
-        let models: HashSet<&str> = weights().map(|name| model_name(name)).collect();
+        let models: HashSet<String> = weights().map(|name| model_name(name)).collect();
 
         for (entry, name) in entries.iter().zip(&names) {
             walk.monitor.check()?;
-            let path = relative.join(entry);
-            let is_copy = is_variant(name) && stems.contains(stem(name))
-                || stem(name) == "consolidated" && stems.contains("model");
-            if walk.root.join(&path).is_dir() {
-                if LEFT_OUT_FOLDERS.contains(&&**name) || name.ends_with(".mlpackage") {
-                    self.left_out.push(path);
-                } else {
-                    self.folders.push(path.clone());
-                    self.add_folder(walk, &path)?;
+            let (path, full) = (relative.join(entry), folder.join(entry));
+            let is_folder = full.is_dir();
+            let is_spare = match is_folder {
+                true => LEFT_OUT_FOLDERS.contains(&&**name) || name.ends_with(".mlpackage"),
+                false if is_read(name) => {
+                    is_variant(name) && stems.contains(&stem(name))
+                        || stem(name) == "consolidated" && stems.contains("model")
                 }
-            } else if is_read(name) {
-                let list = match () {
-                    _ if is_copy => &mut self.left_out,
-                    _ if name.ends_with(".json") => &mut self.indexes,
-                    _ => &mut self.weights,
-                };
-                list.push(path);
-            } else if is_other_weights(name) && models.contains(model_name(name)) {
+                false => {
+                    is_file_managers(name)
+                        || is_other_weights(name) && models.contains(&model_name(name))
+                }
+            };
+            // A link that leads back to the model is refused as a loop.
+            let target = full.is_symlink().then(|| full.canonicalize().ok()).flatten();
+            let is_foreign =
+                target.is_some_and(|it| !home.starts_with(&it) && private::is_foreign(&it, home));
+            // Pipelines share their parts through links.
+            let is_linked_model = is_foreign && {
+                private::is_model_config(&if is_folder {
+                    full.join(config::FILE_NAME)
+                } else {
+                    full.clone()
+                })
+            };
+            if is_spare {
                 self.left_out.push(path);
+            } else if is_read(name) && !is_folder {
+                if name.ends_with(".json") { &mut self.indexes } else { &mut self.weights }
+                    .push(path);
+            } else if private::may_be_secret(name) {
+                self.secrets.push(path.clone());
+                self.left_out.push(path);
+            } else if is_foreign && !is_linked_model {
+                self.foreign_links.push(path.clone());
+                self.left_out.push(path);
+            } else if is_folder {
+                self.folders.push(path.clone());
+                self.add_folder(walk, &path, Some(home).filter(|_| !is_linked_model))?;
             } else {
                 self.unconverted.extend(is_other_weights(name).then(|| path.clone()));
+                self.sources.insert(path.clone(), Source::open(&full).map(|(source, _)| source));
                 self.side_files.push(path);
             }
         }
@@ -147,12 +194,21 @@ fn refuse_hub_cache(folder: &Path) -> Result<()> {
 }
 
 /// What the copies of one model's weights have in common, in whichever framework.
-fn model_name(file: &str) -> &str {
-    if WEIGHT_STEMS.contains(&stem(file)) { "model" } else { stem(file) }
+fn model_name(file: &str) -> String {
+    let stem = stem(file);
+    // Meta numbers its shards as in consolidated.00.pth.
+    let unnumbered = stem.trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix('.');
+    let is_whole = WEIGHT_STEMS.contains(&&*stem) || unnumbered == Some("consolidated");
+    if is_whole { "model".into() } else { stem }
+}
+
+/// Whether Finder or Explorer writes a file of this name on its own.
+pub fn is_file_managers(name: &str) -> bool {
+    matches!(name, ".DS_Store" | "Thumbs.db") || name.starts_with("._")
 }
 
 pub fn is_weights_or_index(name: &str) -> bool {
-    is_safetensors(name) || is_index(name)
+    is_safetensors(name) || is_index_of(name, "safetensors")
 }
 
 /// macOS writes `._NAME` beside each file on a foreign disk.
@@ -160,13 +216,15 @@ fn is_safetensors(name: &str) -> bool {
     name.to_ascii_lowercase().ends_with(".safetensors") && !name.starts_with("._")
 }
 
-fn is_index(name: &str) -> bool {
-    name.contains(".safetensors.index.") && name.ends_with(".json") && !name.starts_with("._")
+/// An index names its variant before or after `.index`.
+fn is_index_of(name: &str, extension: &str) -> bool {
+    let has = |wanted| name.split('.').skip(1).any(|part| part == wanted);
+    name.ends_with(".json") && has("index") && has(extension) && !name.starts_with("._")
 }
 
 fn is_pytorch(name: &str) -> bool {
-    PYTORCH_STEMS.iter().any(|&(known, _)| stem(name) == known)
-        && (name.ends_with(".bin") || name.contains(".bin.index.") && name.ends_with(".json"))
+    (name.ends_with(".bin") || is_index_of(name, "bin"))
+        && PYTORCH_STEMS.iter().any(|&(known, _)| stem(name) == known)
 }
 
 /// What loaders call a PyTorch file, or its index, once the weights are in safetensors.
@@ -175,28 +233,47 @@ pub fn as_safetensors(path: &str) -> String {
     let renamed =
         PYTORCH_STEMS.iter().find_map(|(old, new)| Some([new, name.strip_prefix(old)?].concat()));
     let name = renamed.as_deref().unwrap_or(name);
-    match name.split_once(".bin.index.") {
-        Some((stem, rest)) => format!("{folder}{stem}.safetensors.index.{rest}"),
+    match name.split_once(".bin.").filter(|_| name.ends_with(".json")) {
+        Some((stem, rest)) => format!("{folder}{stem}.safetensors.{rest}"),
         None => format!("{folder}{}.safetensors", name.strip_suffix(".bin").unwrap_or(name)),
     }
 }
 
 fn is_variant(name: &str) -> bool {
-    name.split('.').skip(1).any(|part| VARIANTS.contains(&part.split('-').next().unwrap_or(part)))
+    family(name) != stem(name)
 }
 
 fn is_other_weights(name: &str) -> bool {
-    let name = name.split_once(".index.").map_or(name, |(weights, _)| weights);
-    name.rsplit_once('.').is_some_and(|(stem, extension)| {
-        container::is_other_weights_extension(extension)
-            && !NOT_WEIGHTS.iter().any(|side| stem.starts_with(side))
-    })
+    let mut extensions = name.split('.').skip(1);
+    // ONNX keeps a large model's weights in NAME.onnx.data.
+    let is_weights = match name.contains(".index.") || name.ends_with(".onnx.data") {
+        true => extensions.any(container::is_other_weights_extension),
+        false => extensions.last().is_some_and(container::is_other_weights_extension),
+    };
+    is_weights && !NOT_WEIGHTS.iter().any(|side| name.starts_with(side))
 }
 
-/// `model` for model.safetensors, its index, its shards and its variants.
-pub fn stem(name: &str) -> &str {
-    let stem = name.split('.').next().unwrap_or(name);
-    if is_numbered(stem) { stem.rsplitn(4, '-').last().unwrap_or(stem) } else { stem }
+/// What a file of weights, its shards and their index have in common: `model.fp16` for
+/// model.fp16-00001-of-00002.safetensors and model.safetensors.index.fp16.json.
+pub fn family(name: &str) -> String {
+    let name = name.strip_suffix(".onnx.data").unwrap_or(name);
+    let parts = name.split('.').map(|part| match is_numbered(part) {
+        true => part.rsplitn(4, '-').last().unwrap_or(part),
+        false => part,
+    });
+    let is_extension = |part: &str| {
+        ["safetensors", "index", "json"].iter().any(|known| part.eq_ignore_ascii_case(known))
+            || container::is_other_weights_extension(part)
+    };
+    let kept = parts.enumerate().filter(|&(at, part)| at == 0 || !is_extension(part));
+    Vec::from_iter(kept.map(|(_, part)| part)).join(".")
+}
+
+/// The family without its variant.
+pub fn stem(name: &str) -> String {
+    let family = family(name);
+    let kept = family.split('.').enumerate().filter(|(at, it)| *at == 0 || !VARIANTS.contains(it));
+    Vec::from_iter(kept.map(|(_, part)| part)).join(".")
 }
 
 /// Whether a name has the `-00001-of-00002` of a shard.

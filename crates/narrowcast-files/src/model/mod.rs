@@ -6,6 +6,7 @@ mod architectures;
 #[rustfmt::skip]
 pub mod comfyui;
 pub mod config;
+mod incomplete;
 pub mod index;
 pub mod layers;
 pub mod listing;
@@ -13,6 +14,7 @@ pub mod listing;
 pub mod llama_cpp;
 pub mod loaders;
 pub mod metadata;
+mod private;
 pub mod quantized;
 mod targets;
 
@@ -40,7 +42,7 @@ pub struct Checkpoint {
     pub models: Vec<Model>,
     /// `None` for a lone file.
     pub listing: Option<Listing>,
-    /// Where an index and the shards disagree. Only an inspection goes on despite them.
+    /// Where an index and the shards disagree, or weights are missing. Only an inspection goes on despite them.
     pub faults: Vec<Error>,
 }
 
@@ -147,7 +149,13 @@ impl Checkpoint {
             } else {
                 Self::open_file(path, hints)
             };
-            inputs.push(opened.map_err(|error| error.in_file(path))?);
+            let mut input = opened.map_err(|error| error.in_file(path))?;
+            for shard in input.models.iter().flat_map(|model| &model.shards) {
+                let faults =
+                    incomplete::faults(&shard.header).filter(|_| !input.container.is_one_array);
+                input.faults.extend(faults.map(|fault| fault.in_file(&shard.path)));
+            }
+            inputs.push(input);
         }
         if hints.shape.is_some() && inputs.iter().all(|input| input.container != container::RAW) {
             let message =
@@ -275,7 +283,7 @@ impl Checkpoint {
             let is_main = models.last().is_none_or(|previous| previous.folder != model.folder);
             model.prefix = slashed(if is_main { &model.folder } else { relative });
             model.prefix.extend((!model.prefix.is_empty()).then_some('/'));
-            if is_main {
+            if is_main && !listing.foreign_links.contains(&model.folder.join(config::FILE_NAME)) {
                 model.config = Config::find(&root.join(&model.folder))?;
             }
             models.push(model);
@@ -298,12 +306,12 @@ fn is_shard(path: &Path) -> Result<bool> {
 }
 
 fn file_stem(path: &Path) -> String {
-    listing::stem(&path.file_name().unwrap_or_default().to_string_lossy()).to_owned()
+    listing::stem(&path.file_name().unwrap_or_default().to_string_lossy())
 }
 
 /// What an index and its shards have in common.
 fn family(path: &Path) -> (Option<&Path>, String) {
-    (path.parent(), file_stem(path))
+    (path.parent(), listing::family(&path.file_name().unwrap_or_default().to_string_lossy()))
 }
 
 /// What is wrong with a file of weights that no index lists, unless it is a model of its own.

@@ -113,6 +113,7 @@ impl Conversion {
         report.output_bytes += copied_bytes;
         report.copied = listing.side_files.iter().map(|path| slashed(path)).collect();
         report.left_out = listing.left_out.iter().map(|path| slashed(path)).collect();
+        self.plan.remarks.extend(listing.remarks());
         self.plan.remarks.extend(listing.unconverted.iter().map(|path| {
             let container = self.plan.route.output.name;
             Remark::Note(
@@ -243,15 +244,17 @@ impl Conversion {
     fn copy_side_files(&self, root: &Path, listing: &Listing) -> Result<()> {
         let writing = |path: &Path, cause| Error::writing(&self.target.join(path), cause);
         for path in &listing.side_files {
-            let (source, _) = file::open(&self.source.join(path))?;
+            let source = listing.sources[path].as_ref().map_err(Error::clone)?;
+            let file = source.reopen()?;
             let mut copy =
                 headers::create(&root.join(path)).map_err(|cause| writing(path, cause))?;
-            while io::copy(&mut (&source).take(COPY_BYTES), &mut copy)
+            while io::copy(&mut (&file).take(COPY_BYTES), &mut copy)
                 .map_err(|cause| writing(path, cause))?
                 > 0
             {
                 self.machine.monitor.check()?;
             }
+            source.check(&file)?;
             copy.sync_all().map_err(|cause| writing(path, cause))?;
         }
         for path in listing.folders.iter().rev() {

@@ -79,9 +79,7 @@ pub fn guests(weights: &[Weight], amaxes: &[Amax]) -> HashMap<PathBuf, Vec<(u32,
 pub fn twins(weights: &[Weight]) -> Vec<Option<Box<str>>> {
     let mut twins = Vec::with_capacity(weights.len());
     // Weights are in the order of their bytes.
-    let start = |weight: &Weight| {
-        (weight.data.offset, weight.data.deflated.as_ref().map(|member| member.start))
-    };
+    let start = |weight: &Weight| weight.data.position();
     for neighbours in weights.chunk_by(|a, b| start(a) == start(b) && a.data.file == b.data.file) {
         let mut firsts = HashMap::new();
         twins.extend(neighbours.iter().map(|Weight { data, .. }| {

@@ -57,8 +57,10 @@ pub fn run_task(task: &str, isa: Isa, monitor: &Monitor) -> Result<String> {
     // The inputs' paths are relative to the folder in which the conversion was prepared.
     let own = task.steps.iter_mut().map(|step| &mut step.weight);
     let weights = own.chain(task.guests.iter_mut().map(|(_, guest)| guest));
+    let mut sources = HashMap::new();
     for input in weights.flat_map(Weight::parts_mut) {
-        input.file = folder.join(&input.file).into();
+        let source = sources.entry(input.file.to_path_buf());
+        input.file = source.or_insert_with(|| input.file.below(&folder)).clone();
     }
     let machine = Machine { threads: task.settings.threads, isa, monitor: monitor.clone() };
     monitor.expect(task.elements());

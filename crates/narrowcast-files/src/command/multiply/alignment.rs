@@ -35,9 +35,12 @@ impl Operand {
 }
 
 pub fn usual_dtype(operands: &[Operand; 2], to_image: bool) -> Result<DType> {
+    // Rounding to integers would leave nothing of an image times 1/255.
+    let has_fraction =
+        operands.iter().any(|it| matches!(it, Operand::Number(n) if n.fract() != 0.0));
     let promoted = match operands.each_ref().map(Operand::dtype) {
         [Some(a), Some(b)] => DType::promote(a, b),
-        [a, b] => Ok(a.or(b).unwrap_or(DType::F32)),
+        [a, b] => Ok(a.or(b).filter(|it| it.is_float() || !has_fraction).unwrap_or(DType::F32)),
     };
     match (promoted, operands.iter().find_map(Operand::image)) {
         (Ok(dtype @ (DType::U8 | DType::U16)), _) => Ok(dtype),
@@ -62,12 +65,21 @@ pub struct Alignment<'a> {
     pub shape: Vec<usize>,
     /// The image that is not the mask: the one in colour, or else the first.
     pub picture: Option<&'a Image>,
+    pub mask: Option<&'a Image>,
 }
 
 impl<'a> Alignment<'a> {
     pub fn new(operands: &'a [Operand; 2]) -> Result<Self> {
         let mut images: Vec<_> = operands.iter().filter_map(Operand::image).collect();
         images.sort_by_key(|image| image.is_grey());
+        if let [picture, mask] = images[..]
+            && picture.exif_turn() != mask.exif_turn()
+        {
+            return Err(Error::unsupported(
+                "their Exif data has viewers turn them differently, so their pixels may not line \
+                 up; save both upright first",
+            ));
+        }
         let mut alphas = Vec::new();
         for (index, image) in images.iter().enumerate() {
             // Editors save a mask with an alpha channel that hides nothing.
@@ -111,6 +123,12 @@ impl<'a> Alignment<'a> {
             }
             *channels += 1;
         }
-        Ok(Self { factors, alphas, shape, picture: images.first().copied() })
+        Ok(Self {
+            factors,
+            alphas,
+            shape,
+            picture: images.first().copied(),
+            mask: images.get(1).copied(),
+        })
     }
 }

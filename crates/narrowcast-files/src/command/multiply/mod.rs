@@ -40,9 +40,8 @@ pub struct Product {
     pub alpha: bool,
     /// What else the user should know, such as that an image's Exif data turns it.
     pub notes: Vec<String>,
-    /// How many of the factors were images.
-    #[doc(hidden)]
-    pub images: usize,
+    /// The scale that [`MultiplyFiles::masking`] chose, if it did.
+    pub mask_scale: Option<f32>,
 }
 
 /// Multiplies two files, or a file and a number, into a .npy or PNG file.
@@ -67,6 +66,7 @@ pub struct MultiplyFiles {
     multiply: Multiply,
     to: Option<DType>,
     source_dtype: Option<DType>,
+    masking: bool,
     force: bool,
     monitor: Monitor,
     device: Option<Arc<DeviceMultiply>>,
@@ -85,11 +85,19 @@ impl MultiplyFiles {
     /// A job with the scale, rounding, overflow policy and threads of `multiply`.
     pub fn new(multiply: Multiply) -> Self {
         let monitor = Monitor::new();
-        Self { multiply, to: None, source_dtype: None, force: false, monitor, device: None }
+        Self {
+            multiply,
+            to: None,
+            source_dtype: None,
+            masking: false,
+            force: false,
+            monitor,
+            device: None,
+        }
     }
 
     /// Sets the product's type. The default is [`DType::promote`]'s, or the image's where a PNG
-    /// cannot hold that.
+    /// cannot hold that. Integers times a number with a fraction give f32.
     #[must_use]
     pub fn to(self, dtype: DType) -> Self {
         Self { to: Some(dtype), ..self }
@@ -99,6 +107,14 @@ impl MultiplyFiles {
     #[must_use]
     pub fn source_dtype(self, dtype: DType) -> Self {
         Self { source_dtype: Some(dtype), ..self }
+    }
+
+    /// Whether, of two images, one is a mask whose white keeps a pixel and whose black clears it.
+    /// That sets the scale, and the product has the other image's type. A mask that holds only 0
+    /// and 1 is taken as it is.
+    #[must_use]
+    pub fn masking(self, masking: bool) -> Self {
+        Self { masking, ..self }
     }
 
     /// Whether an existing output may be replaced.
@@ -148,10 +164,14 @@ impl MultiplyFiles {
             let [a, b] = [a, b].map(Factor::name);
             Error::new(error.kind(), format!("{a} times {b}: {error}"))
         })?;
-        let dtype = self.to.map_or_else(|| usual_dtype(&operands, to_image), Ok)?;
+        let mask_scale = alignment.mask.filter(|_| self.masking).map(mask_scale).transpose()?;
+        let dtype = self
+            .to
+            .or(mask_scale.and(alignment.picture).map(Image::dtype))
+            .map_or_else(|| usual_dtype(&operands, to_image), Ok)?;
         let header = to_image.then(|| ImageHeader::new(dtype, &alignment.shape, alignment.picture));
         let header = header.transpose().map_err(|error| error.in_file(target))?;
-        let result = self.compute(&alignment, dtype)?;
+        let result = self.compute(&alignment, dtype, mask_scale)?;
         self.step()?;
 
         let notes = notes([a, b], &operands, &alignment, header.as_ref());
@@ -163,13 +183,12 @@ impl MultiplyFiles {
         }
         self.step()?;
         output.commit()?;
-        let images = operands.iter().filter_map(Operand::image).count();
         Ok(Product {
             dtype,
             alpha: !alignment.alphas.is_empty(),
             shape: alignment.shape,
             notes,
-            images,
+            mask_scale,
         })
     }
 
@@ -220,7 +239,12 @@ impl MultiplyFiles {
         self.step().map(|()| operand)
     }
 
-    fn compute(&self, alignment: &Alignment<'_>, dtype: DType) -> Result<Tensor> {
+    fn compute(
+        &self,
+        alignment: &Alignment<'_>,
+        dtype: DType,
+        scale: Option<f32>,
+    ) -> Result<Tensor> {
         let mut result = Tensor::zeros(dtype, &alignment.shape)?;
         let mut colour = result.view_mut();
         if let [first, others @ ..] = &alignment.alphas[..] {
@@ -236,10 +260,11 @@ impl MultiplyFiles {
             colour = colour.slice(axis, ..last, 1)?;
         }
         let [a, b] = &alignment.factors;
+        let multiply = scale.into_iter().fold(self.multiply.clone(), Multiply::scale);
         match &self.device {
-            Some(device) => device(&self.multiply, [a, b], &mut colour)
+            Some(device) => device(&multiply, [a, b], &mut colour)
                 .map_err(|cause| Error::new(ErrorKind::Device, cause.to_string()))?,
-            None => self.multiply.run(a, b, &mut colour)?,
+            None => multiply.run(a, b, &mut colour)?,
         }
         Ok(result)
     }
@@ -259,6 +284,11 @@ impl Factor {
             Self::Number(number) => number.to_string(),
         }
     }
+}
+
+fn mask_scale(mask: &Image) -> Result<f32> {
+    let has_greys = mask.colour()?.iter().any(|sample| sample > 1.0);
+    Ok(if has_greys { opaque(mask.dtype()).recip() as f32 } else { 1.0 })
 }
 
 /// What the user would not expect of the images' metadata. `header` is the output's, if an image.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use super::privacy::restrict;
 use crate::file::parent;
 use crate::message::{Flag, Message, message};
 use crate::model::listing;
@@ -78,6 +79,24 @@ impl Destination {
         Error::writing(&self.shown, cause)
     }
 
+    /// Closes the hidden folder to those who may not read all of the input.
+    pub(super) fn shield(&self, folder: &Path) {
+        let source =
+            if let Shape::Folder { source, .. } = &self.shape { Some(source) } else { None };
+        restrict(folder, self.inputs.iter().chain(source).chain([&self.path]));
+    }
+
+    /// Makes each entry of the output as private as the input's of its name, or else as all inputs,
+    /// and as what it replaces.
+    pub(super) fn keep_private(&self, staged: &Path) {
+        let Shape::Folder { source, entries } = &self.shape else { return self.shield(staged) };
+        for entry in entries.iter().map(PathBuf::as_path).chain([Path::new("")]) {
+            let (namesake, replaced) = ([source.join(entry)], self.path.join(entry));
+            let origins = if namesake[0].exists() { &namesake[..] } else { &self.inputs };
+            restrict(&staged.join(entry), origins.iter().chain([&replaced]));
+        }
+    }
+
     /// Whether there is something to replace. An error if that may not be replaced.
     pub fn check(&self) -> Result<bool> {
         match fs::symlink_metadata(&self.path) {
@@ -140,8 +159,8 @@ fn lies_in(path: &Path, other: &Path) -> bool {
     matches!((path.canonicalize(), other.canonicalize()), (Ok(path), Ok(other)) if path.starts_with(&other))
 }
 
-/// The first entry below `root/folder` that `entries` have nothing in place of. In `root`, weights
-/// stand in for those of the same name in other shards.
+/// The first entry below `root/folder` that `entries` have nothing in place of. Weights stand in
+/// for those of the same name in other shards.
 fn first_foreign(
     root: &Path,
     folder: &Path,
@@ -149,16 +168,21 @@ fn first_foreign(
 ) -> io::Result<Option<PathBuf>> {
     let mut present = fs::read_dir(root.join(folder))?.collect::<io::Result<Vec<_>>>()?;
     present.sort_by_key(fs::DirEntry::file_name);
-    let stems: BTreeSet<&str> = (entries.iter())
-        .filter(|entry| folder.as_os_str().is_empty() && entry.parent() == Some(folder))
-        .filter_map(|entry| entry.to_str().filter(|name| listing::is_weights_or_index(name)))
-        .map(listing::stem)
+    let families: BTreeSet<String> = (entries.iter())
+        .filter(|entry| entry.parent() == Some(folder))
+        .filter_map(|entry| {
+            entry.file_name()?.to_str().filter(|name| listing::is_weights_or_index(name))
+        })
+        .map(listing::family)
         .collect();
     for entry in present {
         let (name, is_folder) = (entry.file_name(), entry.file_type()?.is_dir());
         let (path, name) = (folder.join(&name), name.to_string_lossy());
-        let is_shard = listing::is_weights_or_index(&name) && stems.contains(listing::stem(&name));
-        if !(entries.contains(&path) || !is_folder && (is_shard || is_file_managers(&name))) {
+        let is_shard =
+            listing::is_weights_or_index(&name) && families.contains(&listing::family(&name));
+        if !(entries.contains(&path)
+            || !is_folder && (is_shard || listing::is_file_managers(&name)))
+        {
             return Ok(Some(path));
         }
         if is_folder && let Some(foreign) = first_foreign(root, &path, entries)? {
@@ -166,9 +190,4 @@ fn first_foreign(
         }
     }
     Ok(None)
-}
-
-/// Whether Finder or Explorer writes a file of this name on its own.
-fn is_file_managers(name: &str) -> bool {
-    matches!(name, ".DS_Store" | "Thumbs.db") || name.starts_with("._")
 }

@@ -2,6 +2,7 @@
 //! synced, and renamed.
 
 mod destination;
+mod privacy;
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter};
@@ -37,6 +38,7 @@ impl Staging {
             let prefix = format!(".{:.32}.narrowcast-", name.to_string_lossy());
             remove_abandoned(parent, &prefix);
             let folder = tempfile::Builder::new().prefix(&prefix).tempdir_in(parent)?;
+            destination.shield(folder.path());
             // The lock gets its name once it is held, and never on a file system without locks.
             let unnamed = folder.path().join("unlocked");
             let lock = File::create(&unnamed)?;
@@ -57,6 +59,7 @@ impl Staging {
     /// Moves the output, which must be synced, into place.
     pub fn commit(self) -> Result<()> {
         let (new, target) = (self.path(), self.destination.path());
+        self.destination.keep_private(&new);
         // Much may have been put there while the output was written.
         let moved = match self.destination.check()? {
             false => rename_unless_taken(&new, target),

@@ -9,13 +9,12 @@ mod types;
 mod write;
 
 use std::ops::Range;
-use std::path::PathBuf;
 
 use narrowcast::DType;
 
 pub use self::split::join_parts;
 pub use self::types::Block;
-use super::{Container, Writing};
+use super::{Container, Source, Writing};
 use crate::Error;
 
 pub static CONTAINER: Container = Container {
@@ -45,7 +44,7 @@ const U32: u32 = 4;
 /// Where a file's metadata lies. It may be large, so it is copied from file to file.
 #[derive(Debug)]
 pub struct Fields {
-    file: PathBuf,
+    file: Source,
     /// Each key, and the bytes that hold it with its type and its value.
     places: Vec<(String, Range<u64>)>,
     alignment: u64,

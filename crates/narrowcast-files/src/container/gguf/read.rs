@@ -2,10 +2,9 @@
 
 use std::io::{BufReader, Read};
 use std::path::Path;
-use std::sync::Arc;
 
 use super::super::{
-    Header, Input, Metadata, ReadSeek, Stored, cut_short, damaged, refuse_repeated_names,
+    Header, Input, Metadata, ReadSeek, Source, Stored, cut_short, damaged, refuse_repeated_names,
 };
 use super::{Fields, MAGIC, types};
 use crate::limits::{self, MAX_JSON_BYTES, MAX_NESTING, MAX_TENSORS};
@@ -73,10 +72,9 @@ pub fn read_header(Input { file, size, path, .. }: Input) -> Result<Header> {
     };
     limits::check(alignment, MAX_ALIGNMENT, "bytes of alignment")?;
 
-    let shared = Arc::from(path);
     let tensors = (0..tensor_count).map(|_| {
         let name = cursor.name()?;
-        cursor.tensor(&name, &shared).map_err(|error| error.in_tensor(&name))
+        cursor.tensor(&name, path).map_err(|error| error.in_tensor(&name))
     });
     let mut tensors = tensors.collect::<Result<Vec<_>>>()?;
     tensors.sort_by_key(|tensor| (tensor.offset, tensor.bytes));
@@ -93,7 +91,7 @@ pub fn read_header(Input { file, size, path, .. }: Input) -> Result<Header> {
         }
     }
     refuse_repeated_names(&tensors)?;
-    let fields = Some(Fields { file: path.into(), places, alignment, file_type: None });
+    let fields = Some(Fields { file: path.clone(), places, alignment, file_type: None });
     Ok(Header { metadata: Some(metadata), fields, tensors, ..Header::default() })
 }
 
@@ -168,7 +166,7 @@ impl Cursor<'_> {
     }
 
     /// Its offset counts from the start of the data.
-    fn tensor(&mut self, name: &str, file: &Arc<Path>) -> Result<Stored> {
+    fn tensor(&mut self, name: &str, file: &Source) -> Result<Stored> {
         let rank = self.number(4)?;
         limits::check(rank, MAX_AXES, "axes")?;
         let lengths = (0..rank).map(|_| Ok(self.number(8)? as usize));

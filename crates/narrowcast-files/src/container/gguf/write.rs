@@ -4,7 +4,7 @@ use std::io::{self, BufReader, Read, Seek, SeekFrom};
 
 use super::super::{Encoding, Entry, Output, Placement};
 use super::{MAGIC, U32, types};
-use crate::{Error, Result, file};
+use crate::{Error, Result};
 
 const VERSION: u32 = 3;
 const FILE_TYPE: &str = "general.file_type";
@@ -42,7 +42,7 @@ pub fn write_header(Output { file, path, fields, entries, .. }: Output) -> Resul
         end = (end + entry.bytes()?).next_multiple_of(fields.alignment);
     }
 
-    let mut source = BufReader::new(file::open(&fields.file)?.0);
+    let mut source = BufReader::new(fields.file.reopen()?);
     let mut write = || {
         file.write_all(&before)?;
         let mut bytes = (before.len() + after.len()) as u64;

@@ -3,14 +3,13 @@
 mod literal;
 
 use std::io::Read;
-use std::path::Path;
-use std::sync::Arc;
 
 use narrowcast::DType;
 
 use self::literal::Literal;
 use super::{
-    Container, Encoding, Entry, Header, Input, Output, Placement, Stored, Writing, cut_short,
+    Container, Encoding, Entry, Header, Input, Output, Placement, Source, Stored, Writing,
+    cut_short,
 };
 use crate::limits::{self, MAX_NPY_HEADER_BYTES, MAX_RANK};
 use crate::message::{Flag, message};
@@ -53,7 +52,7 @@ const UNTYPED: [&str; 3] = ["V1", "V2", "f1"];
 /// The array is named after the file.
 fn read_header(Input { file, size, path, hints }: Input) -> Result<Header> {
     let name = path.file_stem().unwrap_or_default().to_string_lossy();
-    match read_array(file, size, (&path.into(), &name), hints.dtype)? {
+    match read_array(file, size, (path, &name), hints.dtype)? {
         Some(array) if array.encoding.readable().is_some() => {
             Ok(Header { tensors: vec![array], ..Header::default() })
         }
@@ -71,7 +70,7 @@ fn not_real(what: &str) -> Error {
 pub fn read_array(
     file: &mut dyn Read,
     size: u64,
-    (path, name): (&Arc<Path>, &str),
+    (path, name): (&Source, &str),
     untyped: Option<DType>,
 ) -> Result<Option<Stored>> {
     let reading = |cause| Error::reading(path, cause);

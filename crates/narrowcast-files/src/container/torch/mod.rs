@@ -10,7 +10,6 @@ mod tensor;
 use std::collections::HashMap;
 use std::io::{BufReader, Read, Seek};
 use std::path::Path;
-use std::sync::Arc;
 
 use narrowcast::DType;
 
@@ -18,7 +17,7 @@ use self::names::Contents;
 use self::pickle::Pickle;
 use self::tensor::{Storage, Tensor};
 use super::zip::{self, Member};
-use super::{Container, Encoding, Header, Input, ReadSeek, Stored, cut_short, damaged};
+use super::{Container, Encoding, Header, Input, ReadSeek, Source, Stored, cut_short, damaged};
 use crate::limits::{FREE_EXPANSION_BYTES, MAX_EXPANSION, MAX_PICKLE_STEPS};
 use crate::message::{Flag, message};
 use crate::tile::Tile;
@@ -27,7 +26,9 @@ use crate::{Error, ErrorKind, Result, file};
 pub static CONTAINER: Container = Container {
     name: "PyTorch",
     extensions: &["pt", "pth", "bin", "ckpt"],
-    recognises: |file| file.start.starts_with(zip::SIGNATURE) || is_legacy(file.start),
+    recognises: |file| {
+        file.start.starts_with(zip::SIGNATURE) || is_legacy(file.start) || is_tar(file.start)
+    },
     is_one_array: false,
     holds_words: false,
     read_header,
@@ -36,6 +37,8 @@ pub static CONTAINER: Container = Container {
 
 /// The number that a legacy file's first pickle holds.
 const LEGACY_MAGIC: &[u8] = b"\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+/// The same pickle in protocol 1.
+const LEGACY_MAGIC_AS_TEXT: &[u8] = b"L119547037146038801333356";
 
 /// A pickle, and each storage's bytes by its key.
 struct Archive {
@@ -45,19 +48,30 @@ struct Archive {
 }
 
 fn is_legacy(start: &[u8]) -> bool {
-    start.starts_with(&[0x80])
-        && start.windows(LEGACY_MAGIC.len()).take(16).any(|it| it == LEGACY_MAGIC)
+    start.starts_with(LEGACY_MAGIC_AS_TEXT)
+        || start.starts_with(&[0x80])
+            && start.windows(LEGACY_MAGIC.len()).take(16).any(|it| it == LEGACY_MAGIC)
+}
+
+fn is_tar(start: &[u8]) -> bool {
+    matches!(start.get(257..263), Some(b"ustar\0" | b"ustar "))
 }
 
 fn read_header(Input { file, size, path, .. }: Input) -> Result<Header> {
     let reading = |cause| Error::reading(path, cause);
     let mut start = Vec::new();
-    file.take(32).read_to_end(&mut start).and_then(|_| file.rewind()).map_err(reading)?;
+    file.take(512).read_to_end(&mut start).and_then(|_| file.rewind()).map_err(reading)?;
     // A pickle may be deflated, and must not outgrow its file without bound.
     let most_steps = MAX_PICKLE_STEPS.min(size + (1 << 16));
     let archive = match start[..] {
         _ if start.starts_with(zip::SIGNATURE) => read_zip(file, size, path, most_steps)?,
         _ if is_legacy(&start) => read_legacy(file, size, path, most_steps)?,
+        _ if is_tar(&start) => {
+            return Err(Error::unsupported(
+                "the file is a tar archive; if an early PyTorch wrote it and you trust it, save it \
+                 again with torch.save(torch.load(OLD, weights_only=False), NEW), or else unpack it",
+            ));
+        }
         [0x80, 2..=5, ..] => {
             return Err(Error::unsupported(
                 "the file is a pickle that torch.save did not write; save the tensors with that",
@@ -66,7 +80,7 @@ fn read_header(Input { file, size, path, .. }: Input) -> Result<Header> {
         _ => {
             file::refuse_impostor(&start)?;
             return Err(Error::malformed(message![
-                "not a PyTorch file of pickle protocol 2 or later; if it holds only numbers, end its name with .raw and give ",
+                "not a PyTorch file; if it holds only numbers, end its name with .raw and give ",
                 Flag::FROM,
             ]));
         }
@@ -75,21 +89,17 @@ fn read_header(Input { file, size, path, .. }: Input) -> Result<Header> {
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
     let Contents { tensors, objects } = Contents::of(&archive.pickle, &stem)?;
     if tensors.is_empty() {
-        let root = archive.pickle.call(archive.pickle.root).map(|(class, _)| class);
-        let kind = objects.iter().find_map(|object| object.tensor_kind.as_deref()).or(root);
+        let kind = objects.iter().find_map(|object| object.tensor_kind.as_deref());
         return Err(Error::unsupported(format!(
-            "the file holds no plain tensor outside of objects{}, and those are never loaded \
-             because that can run code; save the model's state_dict()",
-            kind.map_or(String::new(), |kind| format!(" such as {kind:?}"))
+            "the file holds no plain tensor{}; save the model's state_dict()",
+            kind.map_or(String::new(), |kind| format!(", only {kind:?} and the like"))
         )));
     }
-    let shared = Arc::from(path);
     let locate = |(name, tensor): (String, Tensor)| {
-        locate(&archive, &shared, &name, tensor).map_err(|error| error.in_tensor(&name))
+        locate(&archive, path, &name, tensor).map_err(|error| error.in_tensor(&name))
     };
     let mut tensors = tensors.into_iter().map(locate).collect::<Result<Vec<_>>>()?;
-    tensors
-        .sort_by_key(|tensor| (tensor.deflated.as_ref().map(|member| member.start), tensor.offset));
+    tensors.sort_by_key(Stored::position);
     refuse_expansion(&tensors, archive.storages.values().map(|storage| storage.size).sum(), size)?;
     super::refuse_repeated_names(&tensors)?;
     // transformers wants to be told whose tensors a safetensors file holds.
@@ -127,7 +137,9 @@ fn read_zip(file: &mut dyn ReadSeek, size: u64, path: &Path, most_steps: u64) ->
     let root = roots.next().map(String::from).ok_or_else(|| {
         Error::unsupported("the zip archive is neither a PyTorch file nor an .npz; unpack it first")
     })?;
-    let find = |name: &str| members.iter().find(|it| it.name.strip_prefix(&root) == Some(name));
+    let find = |name: &str| {
+        members.iter().find(|it| it.name.strip_prefix(&root) == Some(name)).map(|it| it.member)
+    };
     if find("constants.pkl").is_some() {
         return Err(Error::unsupported(
             "the file is TorchScript, a program and not a checkpoint; save \
@@ -137,11 +149,14 @@ fn read_zip(file: &mut dyn ReadSeek, size: u64, path: &Path, most_steps: u64) ->
     let mut order = Vec::new();
     if let Some(record) = find("byteorder") {
         record.open(file).and_then(|it| it.take(8).read_to_end(&mut order)).map_err(reading)?;
+        record.verify(file).map_err(reading)?;
     }
-    let bytes = find("data.pkl").expect("it gave the root").open(file).map_err(reading)?;
-    let pickle = Pickle::read(&mut BufReader::new(bytes), path, most_steps)?;
+    let record = find("data.pkl").expect("it gave the root");
+    let pickle =
+        Pickle::read(&mut BufReader::new(record.open(file).map_err(reading)?), path, most_steps)?;
+    record.verify(file).map_err(reading)?;
     let folder = root + "data/";
-    let keyed = |member: Member| Some((member.name.strip_prefix(&folder)?.into(), member));
+    let keyed = |it: zip::Listed| Some((it.name.strip_prefix(&folder)?.into(), it.member));
     let storages = members.into_iter().filter_map(keyed).collect();
     Ok(Archive { pickle, storages, big_endian: order == b"big" })
 }
@@ -182,7 +197,7 @@ fn read_legacy(
     Ok(Archive { pickle, storages, big_endian: false })
 }
 
-fn locate(archive: &Archive, file: &Arc<Path>, name: &str, tensor: Tensor) -> Result<Stored> {
+fn locate(archive: &Archive, file: &Source, name: &str, tensor: Tensor) -> Result<Stored> {
     let Tensor { storage, encoding, offset, shape, strides } = tensor;
     let storage = (archive.storages.get(storage))
         .ok_or_else(|| damaged(format!("its storage {storage:?} is missing")))?;

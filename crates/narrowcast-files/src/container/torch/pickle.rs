@@ -38,12 +38,14 @@ pub enum Node {
     Dict(Vec<Value>),
     /// What stands for something that is stored outside the pickle.
     Persistent(Value),
-    /// `items` are what was then put into the object, as into a list or a dictionary.
+    /// `items` are what was then put into the object, as into a list or a dictionary, and
+    /// `state` is what it was then given, which is usually its attributes.
     Call {
         callable: Value,
         arguments: Value,
         items: Vec<Value>,
         is_keyed: bool,
+        state: Value,
     },
 }
 
@@ -66,7 +68,7 @@ impl Pickle {
                     return Ok(Self { root, nodes: machine.nodes, steps: machine.steps });
                 }
                 Err(cause) if cause.kind() == io::ErrorKind::Other => {
-                    return Err(damaged(format!("the pickle {cause}, or has a protocol below 2")));
+                    return Err(damaged(format!("the pickle {cause}, or has protocol 0")));
                 }
                 Err(cause) => return Err(Error::reading(path, cause)),
             }
@@ -102,12 +104,41 @@ impl Pickle {
         Some((self.global(*callable)?, self.list(*arguments)?))
     }
 
-    /// Whether a value is something that may be or hold a tensor.
-    pub fn has_contents(&self, value: Value) -> bool {
-        match self.node(value) {
-            Some(Node::List(items) | Node::Dict(items)) => items.iter().any(Value::is_node),
-            node => matches!(node, Some(Node::Call { .. })),
+    /// What protocol 1 fills a subclass of a dictionary, a list or a tuple with.
+    pub fn base_contents(&self, value: Value) -> Option<Value> {
+        match self.call(value)? {
+            ("copy_reg._reconstructor" | "copyreg._reconstructor", &[_, _, it]) => Some(it),
+            _ => None,
         }
+    }
+
+    /// For each node, whether it is wanted or holds, however deeply, one that is.
+    pub fn leading_to(&self, is_wanted: impl Fn(Value) -> bool) -> Vec<bool> {
+        let (mut parents, mut pending) = (Vec::new(), Vec::new());
+        for (node, index) in self.nodes.iter().zip(0..) {
+            let (items, more) = match node {
+                _ if is_wanted(Value::Node(index)) => {
+                    pending.push(index);
+                    continue;
+                }
+                Node::List(items) | Node::Dict(items) => (items, [Value::None; 2]),
+                Node::Call { arguments, items, state, .. } => (items, [*arguments, *state]),
+                _ => continue,
+            };
+            parents.extend(items.iter().chain(&more).filter_map(|&value| match value {
+                Value::Node(child) => Some((child, index)),
+                _ => None,
+            }));
+        }
+        parents.sort_unstable();
+        let mut leads = vec![false; self.nodes.len()];
+        while let Some(index) = pending.pop() {
+            if !std::mem::replace(&mut leads[index as usize], true) {
+                let own = &parents[parents.partition_point(|&(child, _)| child < index)..];
+                pending.extend(own.iter().take_while(|it| it.0 == index).map(|it| it.1));
+            }
+        }
+        leads
     }
 
     /// The keys and values of a dictionary, or of an object that was filled like one.
@@ -118,7 +149,10 @@ impl Pickle {
             Node::Call { items, .. } => match self.call(value)? {
                 // Python 2 passed the pairs as an argument.
                 ("collections.OrderedDict", arguments) => (arguments.first(), items),
-                _ => return None,
+                _ => match self.node(self.base_contents(value)?)? {
+                    Node::Dict(items) => (None, items),
+                    _ => return None,
+                },
             },
             _ => return None,
         };
@@ -174,7 +208,7 @@ fn line(input: &mut dyn BufRead) -> io::Result<String> {
 }
 
 impl Machine {
-    /// Does one instruction of protocols 2 to 5. Gives the pickle's value at its end.
+    /// Does one instruction of protocols 1 to 5. Gives the pickle's value at its end.
     fn step(&mut self, input: &mut dyn BufRead) -> io::Result<Option<Value>> {
         let code = number(input, 1)? as u8;
         let value = match code {
@@ -184,7 +218,9 @@ impl Machine {
             b'K' => Value::Int(number(input, 1)? as i64),
             b'M' => Value::Int(number(input, 2)? as i64),
             b'J' => Value::Int((number(input, 4)? as i32).into()),
-            b'I' => line(input)?.parse().map_or(Value::Other, Value::Int),
+            b'I' | b'L' => {
+                line(input)?.trim_end_matches('L').parse().map_or(Value::Other, Value::Int)
+            }
             // An integer of any length, in two's complement.
             0x8a | 0x8b => match number(input, if code == 0x8a { 1 } else { 4 })? {
                 0 => Value::Int(0),
@@ -230,11 +266,14 @@ impl Machine {
             // A call, or a new object without keywords and with them.
             b'R' | 0x81 | 0x92 => {
                 let parts = self.pop_many(if code == 0x92 { 3 } else { 2 })?;
-                let (callable, arguments) = (parts[0], parts[1]);
-                self.add(Node::Call { callable, arguments, items: Vec::new(), is_keyed: false })
+                self.call(parts[0], parts[1])
             }
             // An object of one of Python 2's old classes.
-            b'o' => self.pop_marked().map(|_| Value::Other)?,
+            b'o' => {
+                let arguments = self.pop_marked()?.into_iter().skip(1).collect();
+                let arguments = self.add(Node::List(arguments));
+                self.call(Value::Other, arguments)
+            }
             b'2' => self.top()?,
             b'h' | b'j' => {
                 let index = number(input, if code == b'h' { 1 } else { 4 })?;
@@ -256,8 +295,16 @@ impl Machine {
                 self.marks.push(self.stack.len());
                 return Ok(());
             }
-            // An object's state is dropped like any value: it is of no use without its class.
-            b'0' | b'b' => return self.pop().map(drop),
+            b'0' => return self.pop().map(drop),
+            b'b' => {
+                let given = self.pop()?;
+                if let Value::Node(index) = self.top()?
+                    && let Node::Call { state, .. } = &mut self.nodes[index as usize]
+                {
+                    *state = given;
+                }
+                return Ok(());
+            }
             b'1' => return self.pop_marked().map(drop),
             b'q' => return number(input, 1).and_then(|index| self.remember(index as usize)),
             b'r' => return number(input, 4).and_then(|index| self.remember(index as usize)),
@@ -288,6 +335,11 @@ impl Machine {
     fn add(&mut self, node: Node) -> Value {
         self.nodes.push(node);
         Value::Node(self.nodes.len() as u32 - 1)
+    }
+
+    fn call(&mut self, callable: Value, arguments: Value) -> Value {
+        let (items, state) = (Vec::new(), Value::None);
+        self.add(Node::Call { callable, arguments, items, is_keyed: false, state })
     }
 
     fn add_text(&mut self, text: String, node: fn(Box<str>) -> Node) -> Value {

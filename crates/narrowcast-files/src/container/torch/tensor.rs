@@ -73,6 +73,16 @@ impl<'a> Storage<'a> {
     }
 }
 
+/// Whether a call of NumPy's makes floats with several axes, which may be weights. Its other arrays
+/// are histories and the states of random generators.
+fn is_numpy_matrix(pickle: &Pickle, call: Value, arguments: &[Value]) -> bool {
+    let Some(Node::Call { state, .. }) = pickle.node(call) else { return false };
+    let parts = || pickle.list(*state).unwrap_or(arguments).iter().take(4);
+    let dtype = |&part| pickle.text(*pickle.call(part)?.1.first()?);
+    parts().filter_map(dtype).any(|name| name.starts_with('f'))
+        && parts().any(|&part| pickle.list(part).is_some_and(|shape| shape.len() > 1))
+}
+
 /// Its offset and strides count elements, and those of FP4 count pairs, as its shape does.
 pub struct Tensor<'a> {
     pub storage: &'a str,
@@ -87,6 +97,9 @@ impl<'a> Tensor<'a> {
     pub fn of(pickle: &'a Pickle, value: Value) -> Option<Result<Self, String>> {
         const MOST_WRAPPERS: usize = 4;
         let (mut function, mut arguments) = pickle.call(value)?;
+        if function.starts_with("numpy.") && is_numpy_matrix(pickle, value, arguments) {
+            return Some(Err("a NumPy array".into()));
+        }
         if !function.starts_with("torch.") || !function.contains("._rebuild") {
             return None;
         }
