@@ -50,8 +50,32 @@ pub fn function(code: i32) -> Result<Function> {
 
 pub fn scheme(code: i32) -> Result<Scheme> {
     use Scheme::*;
-    const ALL: [Scheme; Scheme::ALL.len()] =
-        [Fp8Tensor, Fp8Channel, Fp8Block, Mxfp8, Mxfp6E2M3, Mxfp6E3M2, Mxfp4, Nvfp4, Q8_0];
+    const ALL: [Scheme; Scheme::ALL.len()] = [
+        Fp8Tensor,
+        Fp8Channel,
+        Fp8Block,
+        Mxfp8,
+        Mxfp6E2M3,
+        Mxfp6E3M2,
+        Mxfp4,
+        Nvfp4,
+        Q8_0,
+        Q4_0,
+        Q4_1,
+        Q5_0,
+        Q5_1,
+        Q2K,
+        Q3K,
+        Q4K,
+        Q5K,
+        Q6K,
+        Iq4Nl,
+        Iq4Xs,
+        Int8Channel,
+        Int4,
+        Int4G64,
+        Int4G32,
+    ];
     find(&ALL, 1, code, "scheme")
 }
 

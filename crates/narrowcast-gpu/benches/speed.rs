@@ -59,7 +59,11 @@ impl Job {
             jobs.extend(cases.map(|(dtype, mode)| Self(work, dtype, mode)));
         }
         for work in [Work::Quantize, Work::Dequantize] {
-            jobs.extend(Scheme::ALL.iter().map(|&scheme| Self(work(scheme), Bf16, NEAREST)));
+            jobs.extend(
+                narrowcast::backend::device_schemes()
+                    .iter()
+                    .map(|&scheme| Self(work(scheme), Bf16, NEAREST)),
+            );
         }
         for scheme in [Scheme::Mxfp8, Scheme::Nvfp4] {
             jobs.push(Self(Work::Quantize(scheme), Bf16, STOCHASTIC));

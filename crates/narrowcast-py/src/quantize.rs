@@ -143,8 +143,8 @@ impl SchemeFacts {
     }
 
     #[getter]
-    fn name(&self) -> &'static str {
-        self.0.name()
+    fn name(&self) -> String {
+        self.0.to_string()
     }
 
     #[getter]

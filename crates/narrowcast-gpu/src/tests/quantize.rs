@@ -86,7 +86,7 @@ fn every_scheme_rule_and_mode() {
     let Some(device) = device() else { return };
     let random = &mut Random(21);
     for _ in 0..if exhaustive() { 20 } else { 1 } {
-        for &scheme in Scheme::ALL {
+        for &scheme in &narrowcast::backend::device_schemes() {
             // The rules that have one scale for many values need more tensors to see as many.
             let repeats = if scheme.group().is_some() { 1 } else { 3 };
             for &rule in scheme.scale_rules().repeat(repeats).iter() {
@@ -108,7 +108,7 @@ fn options_and_layouts() {
     let Some(device) = device() else { return };
     let random = &mut Random(22);
     for _ in 0..if exhaustive() { 5000 } else { 300 } {
-        let scheme = random.pick(Scheme::ALL);
+        let scheme = random.pick(&narrowcast::backend::device_schemes());
         let rank = if scheme == Scheme::Fp8Block { 2 } else { random.below(4) };
         let mut shape: Vec<_> = (1..rank).map(|_| random.pick(&[0, 1, 2, 3, 3, 5, 5])).collect();
         if scheme == Scheme::Fp8Block {
@@ -143,7 +143,7 @@ fn options_and_layouts() {
 fn dequantizing_any_codes_and_scales() {
     let Some(device) = device() else { return };
     let (random, shape) = (&mut Random(23), [260, 130]);
-    for &scheme in Scheme::ALL {
+    for &scheme in &narrowcast::backend::device_schemes() {
         let (codes, scales) =
             (scheme.codes_layout(shape).unwrap(), scheme.scales_layout(shape).unwrap());
         let scale_types = match scales.dtype() {
@@ -200,7 +200,7 @@ fn specialised_kernels() {
     let Some(device) = device() else { return };
     let random = &mut Random(24);
     let mut cases = SPECIALISED.to_vec();
-    for &scheme in Scheme::ALL.iter().filter(|_| exhaustive()) {
+    for &scheme in narrowcast::backend::device_schemes().iter().filter(|_| exhaustive()) {
         for &rule in scheme.scale_rules() {
             let modes = [Rounding::NearestEven, random.pick(&modes())];
             cases.extend(

@@ -6,6 +6,7 @@
 mod arithmetic;
 mod exact;
 mod formats;
+mod levels;
 mod noise;
 mod place;
 mod quantize;
@@ -13,6 +14,7 @@ mod quantize;
 pub use arithmetic::Operation;
 pub use exact::Value;
 pub use formats::{Float, Integer, Kind, decode, float, kind, width};
+pub use levels::{Group, LevelScheme};
 pub use noise::{SplitMix64, noise};
 pub use place::{Outcome, Place, nearest};
-pub use quantize::{Recipe, fp8_scale, global_scale, mx_scale, nvfp4_scale, q8_scale};
+pub use quantize::{Recipe, global_scale, mx_scale, nvfp4_scale, q8_scale, quotient_scale};

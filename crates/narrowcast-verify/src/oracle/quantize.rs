@@ -8,9 +8,10 @@ fn saturated(value: &Value, dtype: DType) -> u64 {
     Place::new(value, dtype).round(Rounding::NearestEven, Overflow::Saturate, 0).code
 }
 
-/// An FP8 scale that is rounded to `dtype`, as the bits of an f32.
-pub fn fp8_scale(amax: &Value, dtype: DType) -> u64 {
-    let code = saturated(&amax.over(&Value::integer(448)), dtype).max(1);
+/// The scale of e4m3 or i8 elements that is rounded to `dtype`, as the bits of an f32.
+pub fn quotient_scale(amax: &Value, element: DType, dtype: DType) -> u64 {
+    let largest = if element == DType::I8 { 127 } else { 448 };
+    let code = saturated(&amax.over(&Value::integer(largest)), dtype).max(1);
     nearest(&decode(dtype, code), DType::F32)
 }
 

@@ -4,13 +4,13 @@ use narrowcast::DType::*;
 use narrowcast::{ErrorKind, Loss, Quantize, Scheme};
 
 use crate::quantize::{SOURCES, rules, weights};
-use crate::support::{Backend, Buffer, Job, Rng, Settings, edges, ok};
+use crate::support::{Backend, Buffer, ELEMENT_SCHEMES, Job, Rng, Settings, edges, ok};
 
 #[test]
 fn it_gives_what_the_codes_decode_to_and_reports_that_loss() {
     let mut rng = Rng::new(1);
     let shapes = [[40, 2], [9, 50], [140, 130], [5, 576], [3, 514], [2, 4130]];
-    let jobs = Scheme::ALL.iter().flat_map(|&scheme| shapes.map(|shape| (scheme, shape)));
+    let jobs = ELEMENT_SCHEMES.iter().flat_map(|&scheme| shapes.map(|shape| (scheme, shape)));
     for (scheme, shape) in rng.thinned(jobs) {
         let source = rng.pick(&SOURCES);
         let mut codes = weights(&mut rng, source, shape[0] * shape[1], 0);

@@ -4,14 +4,14 @@
 //! these inputs changed. Inputs come from `Rng::bits` alone, so that other tests' samples are free
 //! to improve.
 
-use narrowcast::{DType, Function, Isa, Rounding, ScaleRule, Scheme, View};
+use narrowcast::{DType, Function, Isa, Rounding, ScaleRule, View};
 use narrowcast_verify::oracle::{Operation, SplitMix64, Value, nearest, width};
 
 use crate::quantize::{SOURCES, rules};
 use crate::reduce::{Reduction, check_quantized};
 use crate::support::{
-    Buffer, Job, Rng, Settings, check_arithmetic, check_cast, check_fma, check_math, ok,
-    operand_types, types,
+    Buffer, ELEMENT_SCHEMES, Job, Rng, Settings, check_arithmetic, check_cast, check_fma,
+    check_math, ok, operand_types, types,
 };
 
 /// The first half is any bits, and the second ordinary values.
@@ -116,7 +116,7 @@ fn quantization() {
     let sources = SOURCES.map(|dtype| input(dtype, 5, &[2, 2, 40]));
     let ordinary =
         sources.map(|both| Buffer::row_major(both.dtype, &shape).filled(&both.codes()[80..]));
-    let rows = Scheme::ALL
+    let rows = ELEMENT_SCHEMES
         .iter()
         .flat_map(|&scheme| rules(scheme).iter().map(move |&rule| (scheme, rule)));
     let scheme_row = |(scheme, rule)| {
@@ -158,7 +158,7 @@ fn reductions() {
 #[test]
 fn fake_quantization_and_quantized_dot_products() {
     let (src, b) = (ordinary(DType::Bf16, 15, &[3, 70]), ordinary(DType::F32, 16, &[70]));
-    let rows = Scheme::ALL.iter().flat_map(|&scheme| {
+    let rows = ELEMENT_SCHEMES.iter().flat_map(|&scheme| {
         let job = |rounding| Job::new(scheme, scheme.default_scale_rule(), Settings::new(rounding));
         let fake = row(format!("fake {scheme}"), |rounding| {
             let mut dst = Buffer::row_major(src.dtype, &src.shape);
@@ -212,7 +212,8 @@ fn the_order_of_a_loss_reports_sums() {
 /// Likewise the `best` rule, whose choice between two close errors follows from their last bits.
 #[test]
 fn the_choices_of_the_best_rule() {
-    let schemes = Scheme::ALL.iter().filter(|&&scheme| rules(scheme).contains(&ScaleRule::Best));
+    let schemes =
+        ELEMENT_SCHEMES.iter().filter(|&&scheme| rules(scheme).contains(&ScaleRule::Best));
     let inputs = [ordinary(DType::Bf16, 8, &[64, 256]), ordinary(DType::F32, 9, &[50, 74])];
     let rows = schemes.map(|&scheme| {
         row(scheme.to_string(), |rounding| {

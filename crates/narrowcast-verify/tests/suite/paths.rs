@@ -7,8 +7,8 @@ use narrowcast_verify::oracle::{Operation, Value, decode, nearest, width};
 
 use crate::quantize::{SOURCES, rules, weights};
 use crate::support::{
-    Buffer, Job, Rng, Settings, check_arithmetic, check_cast, edges, every_code, ok, operand_types,
-    scaled, thinning, types,
+    Buffer, ELEMENT_SCHEMES, Job, Rng, Settings, check_arithmetic, check_cast, edges, every_code,
+    ok, operand_types, scaled, thinning, types,
 };
 
 const TABLED: usize = 8192 + 70;
@@ -121,7 +121,7 @@ fn elements_that_lie_close_together() {
 fn quantizing_rows_of_any_length() {
     let mut rng = Rng::new(5);
     let columns = [1, 2, 3, 6, 16, 20, 32, 48, 50, 130, 144, 510, 514, 576, 2050, 4096, 4130];
-    let jobs = Scheme::ALL.iter().flat_map(|&scheme| columns.map(|columns| (scheme, columns)));
+    let jobs = ELEMENT_SCHEMES.iter().flat_map(|&scheme| columns.map(|columns| (scheme, columns)));
     for (scheme, columns) in rng.thinned(jobs) {
         if scheme.codes_layout([1, columns]).is_err() {
             continue;

@@ -5,8 +5,8 @@ use narrowcast::{Dequantize, Isa, Quantize, Rounding, ScaleRule, Scheme, amax};
 use narrowcast_verify::oracle::{Place, Value, decode, float, nearest, width};
 
 use crate::support::{
-    Backend, Blocks, Buffer, Job, Rng, Settings, edges, ok, scale_map, scaled, scheme_types,
-    storage, thinning,
+    Backend, Blocks, Buffer, ELEMENT_SCHEMES, Job, Rng, Settings, edges, ok, scale_map, scaled,
+    scheme_types, storage, thinning,
 };
 
 pub const SOURCES: [DType; 3] = [F32, Bf16, F16];
@@ -22,7 +22,7 @@ pub fn rules(scheme: Scheme) -> &'static [ScaleRule] {
 
 /// Every scheme with each of its rules and each type of source.
 pub fn combinations() -> impl Iterator<Item = (Scheme, ScaleRule, DType)> {
-    let rules = Scheme::ALL
+    let rules = ELEMENT_SCHEMES
         .iter()
         .flat_map(|&scheme| rules(scheme).iter().map(move |&rule| (scheme, rule)));
     rules.flat_map(|(scheme, rule)| SOURCES.map(|source| (scheme, rule, source)))
@@ -231,7 +231,7 @@ fn a_given_maximum_and_a_narrow_scale() {
 #[test]
 fn every_code_with_every_scale() {
     let mut rng = Rng::new(8);
-    for &scheme in Scheme::ALL {
+    for &scheme in ELEMENT_SCHEMES {
         let (element, scale_type) = scheme_types(scheme);
         let count = float(element).map_or(256, |format| format.sign as usize * 2);
         for round in
@@ -306,7 +306,7 @@ fn fp8_scales_may_have_the_models_type() {
 #[test]
 fn best_is_never_worse_than_another_rule() {
     let mut rng = Rng::new(9);
-    for &scheme in Scheme::ALL.iter().filter(|&&scheme| rules(scheme).len() > 1) {
+    for &scheme in ELEMENT_SCHEMES.iter().filter(|&&scheme| rules(scheme).len() > 1) {
         for rounding in Rounding::all(2) {
             let src = Buffer::of(Bf16, &weights(&mut rng, Bf16, 32 * scaled(300), 0));
             let inputs: Vec<f64> = src.view().iter().collect();
@@ -346,7 +346,7 @@ fn threads_and_pieces_give_the_bits_of_the_whole() {
     let codes: Vec<u64> =
         weights(&mut rng, Bf16, 9973, 0).into_iter().cycle().take(shape[0] * shape[1]).collect();
     let src = Buffer::row_major(Bf16, &shape).filled(&codes);
-    for &scheme in Scheme::ALL {
+    for &scheme in ELEMENT_SCHEMES {
         let builder = Quantize::new(scheme).rounding(Rounding::Stochastic { seed: 1 });
         let whole = ok(builder.clone().threads(1).to_quantized(&src.view()));
         let decoded = ok(whole.dequantize(F32));
@@ -361,7 +361,7 @@ fn threads_and_pieces_give_the_bits_of_the_whole() {
         let tile = ok(lower.clone().slice(1, ..shape[1].min(128), 1));
         let mut pieces =
             vec![ok(builder.clone().offset(128 * shape[1] as u64).to_quantized(&lower))];
-        if scheme != Scheme::Fp8Channel {
+        if !matches!(scheme, Scheme::Fp8Channel | Scheme::Int8Channel) {
             pieces.push(ok(builder.tile([128, 0], shape).to_quantized(&tile)));
         }
         for piece in pieces {
@@ -376,7 +376,7 @@ fn threads_and_pieces_give_the_bits_of_the_whole() {
 
 #[test]
 fn defaults_layouts_and_worked_examples() {
-    for &scheme in Scheme::ALL {
+    for &scheme in ELEMENT_SCHEMES {
         let default =
             if scheme_types(scheme).1 == E8M0 { ScaleRule::Even } else { ScaleRule::Amax };
         assert_eq!(

@@ -8,8 +8,8 @@ use narrowcast_verify::oracle::{Place, Value, decode, float, nearest};
 
 use crate::quantize::{SOURCES, weights};
 use crate::support::{
-    Blocks, Buffer, Job, Rng, Settings, edges, indices, ok, operand_types, scaled, storage,
-    thinning, types,
+    Blocks, Buffer, ELEMENT_SCHEMES, Job, Rng, Settings, edges, indices, ok, operand_types, scaled,
+    storage, thinning, types,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -302,7 +302,7 @@ fn a_speck_decides_after_cancellation() {
 fn quantized_rows_against_vectors() {
     let mut rng = Rng::new(4);
     let shapes = [[40, 2], [9, 50], [140, 130], [5, 576], [2, 16_700]];
-    let jobs = Scheme::ALL.iter().flat_map(|&scheme| shapes.map(|shape| (scheme, shape)));
+    let jobs = ELEMENT_SCHEMES.iter().flat_map(|&scheme| shapes.map(|shape| (scheme, shape)));
     for (scheme, [rows, columns]) in rng.thinned(jobs) {
         let top = rng.pick(&[0, 0, -120, 100]);
         let mut codes = weights(&mut rng, F32, rows * columns, top);
@@ -321,7 +321,7 @@ fn quantized_rows_against_vectors() {
 #[test]
 fn the_rows_of_a_quantized_tensor() {
     let src = Buffer::row_major(F32, &[300, 40]).filled(&weights(&mut Rng::new(5), F32, 12_000, 0));
-    for &scheme in Scheme::ALL {
+    for &scheme in ELEMENT_SCHEMES {
         let all = ok(narrowcast::quantize(&src.view(), scheme));
         let expected = ok(ok(ok(all.dequantize(F32)).view().slice(0, 128..290, 1)).to_tensor());
         assert_eq!(ok(ok(all.rows(128..290)).dequantize(F32)).as_bytes(), expected.as_bytes());

@@ -7,7 +7,7 @@ use narrowcast::{
     Overflow, Quantize, ScaleRule, Scheme, Slab, Tensor, View, ViewMut, broadcast_shape, cast,
 };
 
-use crate::support::{Buffer, Rng, indices, ok, scaled};
+use crate::support::{Buffer, ELEMENT_SCHEMES, Rng, indices, ok, scaled};
 
 #[track_caller]
 fn refused<T>(result: narrowcast::Result<T>, kinds: &[ErrorKind], words: &[&str]) {
@@ -291,7 +291,7 @@ fn quantization() {
     refused(mxfp4.to_quantized(&[0u8; 32]), &[Type], &["u8"]);
     refused(mxfp4.to_quantized(&0f32), GEOMETRY, &[]);
     refused(Quantize::new(Scheme::Fp8Block).to_quantized(&[0f32; 4]), &[Shape], &["fp8-block"]);
-    for &scheme in Scheme::ALL {
+    for &scheme in ELEMENT_SCHEMES {
         for &rule in
             ScaleRule::ALL.iter().filter(|rule| !crate::quantize::rules(scheme).contains(rule))
         {

@@ -61,7 +61,7 @@ impl<'a> Feed<'a> {
         let buffer = scratch.take(match (supply, supply.width(source)) {
             (_, 0) => 0,
             (Supply::Repeats(period), width) => width * (period + block) + LINE,
-            (_, width) => width * block.min(source.len()) + LINE,
+            (_, width) => width * Grouping::most_values(*grouping, block).min(source.len()) + LINE,
         });
         let reader = source.reader(isa);
         if let Supply::Repeats(period) = supply {
@@ -94,7 +94,7 @@ impl<'a> Feed<'a> {
                 Input::cached(&self.buffer[dtype.bytes(block.start % period)..][..len])
             }
             Supply::Blocks => {
-                let range = self.grouping.map_or(block.clone(), |grouping| grouping.groups(block));
+                let range = self.grouping.map_or(block.clone(), |grouping| grouping.values(block));
                 let (buffer, next) = (self.buffer.as_ptr(), range.end);
                 let bytes = self.reader.read(range, self.buffer);
                 if bytes.as_ptr() != buffer {

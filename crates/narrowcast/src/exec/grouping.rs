@@ -12,11 +12,13 @@ pub(crate) struct Grouping {
     tile_rows: usize,
     /// The consecutive elements of a group. The last one in a row may be shorter.
     pub width: usize,
+    /// The values that an operand has for each group.
+    values: usize,
 }
 
 impl Grouping {
     pub const fn runs(width: usize) -> Self {
-        Self { columns: None, tile_rows: 1, width }
+        Self { columns: None, tile_rows: 1, width, values: 1 }
     }
 
     /// Tiles of `[rows, width]` over a matrix of `len` elements, which is not empty.
@@ -26,8 +28,25 @@ impl Grouping {
         } else if columns == len || tile_rows == 1 && columns.is_multiple_of(width) {
             Self::runs(width)
         } else {
-            Self { columns: Some(columns), tile_rows, width }
+            Self { columns: Some(columns), tile_rows, width, values: 1 }
         }
+    }
+
+    /// For an operand with several `values` for each group.
+    pub const fn with_values(self, values: usize) -> Self {
+        Self { values, ..self }
+    }
+
+    /// An operand's values for the groups of a block.
+    #[inline]
+    pub fn values(self, block: &Range<usize>) -> Range<usize> {
+        let groups = self.groups(block);
+        groups.start * self.values..groups.end * self.values
+    }
+
+    /// At least as many values as an operand has for a block of `len` elements.
+    pub fn most_values(grouping: Option<Self>, len: usize) -> usize {
+        grouping.map_or(len, |grouping| len.max(len.div_ceil(grouping.width) * grouping.values))
     }
 
     /// Whether the groups are consecutive runs of `width` elements.

@@ -132,7 +132,7 @@ impl<'a> Job<'a> {
                 let sinks = self.outputs.each_mut().map(|output| {
                     let (sink, grouping) = output.as_mut()?;
                     let len =
-                        grouping.map_or(range.len(), |grouping| grouping.groups(&range).len());
+                        grouping.map_or(range.len(), |grouping| grouping.values(&range).len());
                     Some((sink.split_off_front(len), *grouping))
                 });
                 (range, sinks)

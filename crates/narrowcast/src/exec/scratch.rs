@@ -14,6 +14,13 @@ const SCRATCH_BYTES: usize = 82 << 10;
 pub(crate) struct Scratch<'a>(&'a mut [MaybeUninit<u8>]);
 
 impl<'a> Scratch<'a> {
+    /// Calls `work` with `bytes` from the heap.
+    pub fn on_heap<R>(bytes: usize, work: impl FnOnce(Scratch<'_>) -> R) -> R {
+        let mut memory = Box::new_uninit_slice(bytes + LINE);
+        let start = memory.as_ptr().addr().wrapping_neg() % LINE;
+        work(Scratch(&mut memory[start..]))
+    }
+
     /// `len` zeros, from the start of a cache line.
     pub fn take<T: Pod>(&mut self, len: usize) -> &'a mut [T] {
         let size = len * size_of::<T>();

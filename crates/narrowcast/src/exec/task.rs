@@ -78,7 +78,7 @@ struct Drain<'a> {
 impl Drain<'_> {
     #[inline(always)]
     fn open<'b>(&'b mut self, fence: &'b StoreFence, block: &Range<usize>) -> Output<'b> {
-        let unwritten = |by: Grouping| by.groups(block).end.saturating_sub(self.sink.position());
+        let unwritten = |by: Grouping| by.values(block).end.saturating_sub(self.sink.position());
         let len = self.grouping.map_or(block.len(), unwritten);
         self.sink.open(fence, len, self.buffer)
     }

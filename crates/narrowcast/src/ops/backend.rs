@@ -1,15 +1,18 @@
-//! The checks and loop plans that `narrowcast-gpu` shares with the CPU. Not covered by the
-//! compatibility promise.
+//! The checks and loop plans that `narrowcast-gpu` shares with the CPU, and the definitions of
+//! schemes that `narrowcast-files` arranges. Not covered by the compatibility promise.
 #![allow(missing_docs)]
 
 pub use narrowcast_core::raw::*;
 use narrowcast_core::{Overflow, Rounding};
 
 use super::options::same_shape;
+pub use super::quantize::definition::*;
 pub use super::quantize::plan::*;
 use super::{Arithmetic, Cast, Fma, Function, Math, Multiply, Operator, Options, arithmetic};
 use crate::dtype::DType;
 use crate::error::Result;
+pub use crate::kernel::product::{BATCH, Batch, Matrix, add_products};
+pub use crate::kernel::scaled::{Levels, fields};
 use crate::view::{INDICES, Layout, LoopPlan};
 
 /// A checked operation as a nest of loops, outermost first.

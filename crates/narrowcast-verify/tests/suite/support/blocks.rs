@@ -5,10 +5,16 @@ use std::collections::HashMap;
 use narrowcast::DType::{self, *};
 use narrowcast::{Dequantize, Isa, Quantize, ScaleRule, Scheme};
 use narrowcast_verify::oracle::{
-    Recipe, Value, decode, fp8_scale, global_scale, mx_scale, nearest, nvfp4_scale, q8_scale,
+    Recipe, Value, decode, global_scale, mx_scale, nearest, nvfp4_scale, q8_scale, quotient_scale,
 };
 
 use super::{Buffer, Rng, Settings, ok};
+
+/// The schemes whose codes are elements of a type. Those of the others count levels.
+pub const ELEMENT_SCHEMES: &[Scheme] = {
+    use Scheme::*;
+    &[Fp8Tensor, Fp8Channel, Fp8Block, Mxfp8, Mxfp6E2M3, Mxfp6E3M2, Mxfp4, Nvfp4, Q8_0, Int8Channel]
+};
 
 /// The types of a scheme's elements and scales.
 pub fn scheme_types(scheme: Scheme) -> (DType, DType) {
@@ -20,6 +26,7 @@ pub fn scheme_types(scheme: Scheme) -> (DType, DType) {
         Scheme::Mxfp4 => (E2M1, E8M0),
         Scheme::Nvfp4 => (E2M1, E4M3),
         Scheme::Q8_0 => (I8, F16),
+        Scheme::Int8Channel => (I8, F32),
         _ => panic!("no rule for {scheme}"),
     }
 }
@@ -50,7 +57,7 @@ pub fn scale_map(scheme: Scheme, shape: &[usize]) -> (Vec<usize>, Vec<usize>) {
     let elements = 0..shape.iter().product();
     let (height, width) = match scheme {
         Scheme::Fp8Tensor => return (vec![1], elements.map(|_| 0).collect()),
-        Scheme::Fp8Channel => (1, columns),
+        Scheme::Fp8Channel | Scheme::Int8Channel => (1, columns),
         Scheme::Fp8Block => (128, 128),
         Scheme::Nvfp4 => (1, 16),
         _ => (1, 32),
@@ -93,9 +100,9 @@ impl Job {
             steps.map(|step: i32| (centre + step).clamp(least, most) as u64).collect()
         };
         match scale_type {
-            F32 => {
+            F32 if finite || element != I8 => {
                 let amax = if self.scheme == Scheme::Fp8Tensor { tensor_amax } else { &amax };
-                vec![fp8_scale(amax, self.scale_dtype.unwrap_or(F32))]
+                vec![quotient_scale(amax, element, self.scale_dtype.unwrap_or(F32))]
             }
             _ if !finite => vec![nearest(&Value::NAN, scale_type)],
             E4M3 => spread(nvfp4_scale(&amax, global).max(1) as i32, -2, 5, 1, 0x7e),

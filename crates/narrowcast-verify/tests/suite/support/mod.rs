@@ -8,7 +8,7 @@ mod flush;
 mod samples;
 
 pub use backend::{Backend, is_misrounded, ok};
-pub use blocks::{Blocks, Job, scale_map, scheme_types, storage};
+pub use blocks::{Blocks, ELEMENT_SCHEMES, Job, scale_map, scheme_types, storage};
 pub use buffer::{Buffer, indices};
 pub use check::{Settings, check_arithmetic, check_cast, check_fma, check_math, operate};
 pub use flush::flushing;

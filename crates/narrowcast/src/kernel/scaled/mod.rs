@@ -2,23 +2,28 @@
 //! quotients, and their products.
 
 mod codes;
+pub mod fields;
+pub(crate) mod fit;
 mod group_table;
+mod levels;
 mod limit;
 mod maxima;
 mod quotient;
 mod repeat;
 mod search;
 mod thresholds;
+mod transpose;
 
 pub(crate) use self::codes::{ScaleCodes, ScaleFormat};
 pub(crate) use self::group_table::GroupTable;
+pub use self::levels::Levels;
 pub(crate) use self::limit::ElementLimit;
 pub(crate) use self::maxima::{
     MAXIMA_PER_GROUP, all_finite, group_maxima, magnitudes, update_finite_maxima,
 };
 pub(crate) use self::quotient::{invert, is_safe_divisor};
 pub(crate) use self::repeat::repeat;
-pub(crate) use self::search::{Elements, Search, transpose};
+pub(crate) use self::search::{Elements, Search, transpose_groups, transpose_weights};
 pub(crate) use self::thresholds::Thresholds;
 pub(crate) use super::arithmetic::quotient_to_odd;
 

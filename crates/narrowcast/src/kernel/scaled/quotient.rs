@@ -67,10 +67,10 @@ impl<const SCALES: Scales> Step for Quotient<SCALES> {
     }
 }
 
-/// To i8 from -127 to 127, by f16 scales.
-struct WholeQuotient;
+/// To i8 from -127 to 127, by f16 scales or else by any.
+struct WholeQuotient<const BY_HALVES: bool>;
 
-impl Step for WholeQuotient {
+impl<const BY_HALVES: bool> Step for WholeQuotient<BY_HALVES> {
     #[inline(always)]
     fn widths(kernel: &Kernel<'_>) -> Widths {
         let values = FromWideFloat::width(&kernel.decoders[0]);
@@ -81,10 +81,16 @@ impl Step for WholeQuotient {
     fn step<S: Simd>(simd: S, kernel: &Kernel<'_>, inputs: Inputs<'_>, _: &[u8], out: Output<'_>) {
         let values = FromWideFloat::load(simd, &kernel.decoders[0], inputs[0]);
         let scales = FromScales::load(simd, &kernel.decoders[1], inputs[1]);
-        // A tie times a scale is an f32. Any other f32 is too far from that product for its
-        // quotient to be rounded onto the tie.
         let codes = each!(i in 4 => {
-            let sum = (values[i] / scales[i]).max(-127.0).min(127.0) + ROUNDS_TO_INTEGER;
+            let mut quotient = (values[i] / scales[i]).max(-127.0).min(127.0);
+            // A tie times an f16 is an f32, and any other f32 is too far from that product for its
+            // quotient to be rounded onto the tie. Under other scales, the remainder tells.
+            if !BY_HALVES {
+                let tie = quotient.floor() + 0.5;
+                let side = pack::signum::<S>(fused(-tie, scales[i], values[i]).bitcast());
+                quotient = (tie + side.to_float::<S::f32s>() * 0.25).max(-127.0).min(127.0);
+            }
+            let sum = quotient + ROUNDS_TO_INTEGER;
             sum.bitcast::<S::i32s>() - ROUNDS_TO_INTEGER.to_bits() as i32
         });
         let [low, high] = each!(half in 2 => saturated::<S>(pair(codes, half)));
@@ -104,7 +110,8 @@ impl Kernel<'static> {
     pub fn quotient(recipe: &Recipe, scale_dtype: DType) -> Option<Self> {
         let steps = match scale_dtype {
             _ if !recipe.is_nearest_even() => return None,
-            DType::F16 => Loop::of::<WholeQuotient>(),
+            DType::F16 => Loop::of::<WholeQuotient<true>>(),
+            _ if !recipe.target.is_float() => Loop::of::<WholeQuotient<false>>(),
             DType::E8M0 => Loop::of::<Quotient<POWERS>>(),
             DType::E4M3 => Loop::of::<Quotient<SHORT>>(),
             _ => Loop::of::<Quotient<ANY>>(),

@@ -6,62 +6,47 @@
 use fearless_simd::prelude::*;
 use narrowcast_core::Format;
 
-use super::{ElementLimit, ScaleCodes};
+use super::transpose::{starts, transpose};
+use super::{ElementLimit, GROUP_LANES, ScaleCodes};
 use crate::dtype::DType;
 use crate::kernel::{BlockNoise, Kernel};
-use crate::simd::{Isa, dispatch, each, pack, rarely};
+use crate::simd::{Isa, dispatch, each, rarely};
+
+/// The most elements of a group.
+const WIDEST: usize = 32;
 
 /// Fills `values` with the magnitudes of the elements in `bytes`, and then zeros. Of groups of `width`,
 /// each vector gets one magnitude from each of as many as it has lanes. `widen` casts them to f32.
-pub(crate) fn transpose(widen: &Kernel<'_>, width: usize, bytes: &[u8], values: &mut [f32]) {
+pub(crate) fn transpose_groups(widen: &Kernel<'_>, width: usize, bytes: &[u8], values: &mut [f32]) {
     let count = widen.source.count(bytes.len());
     widen.run_cached(count, bytes, BlockNoise::NONE, bytemuck::cast_slice_mut(values));
     values[count..].fill(0.0);
-    dispatch!(widen.isa, simd => transpose_all(simd, width, values));
+    dispatch!(widen.isa, simd => transpose_in_place(simd, width, values));
 }
 
 #[cfg_attr(optimized, inline(always))]
-fn transpose_all<S: Simd>(simd: S, width: usize, values: &mut [f32]) {
-    let lanes = S::f32s::LEN;
-    let mut staged = [S::i32s::splat(simd, 0); 32];
-    for square in values.chunks_exact_mut(width * lanes) {
-        // Each round moves one bit of an element's place in its group to the number of its vector.
-        // Three rounds stay within eight vectors, and the others within four.
-        for (index, eight) in square.chunks_exact(8 * lanes).enumerate() {
-            let mut vectors = each!(i in 8 => S::f32s::from_slice(simd, &eight[i * lanes..][..lanes]).abs().bitcast());
-            for _ in 0..3 {
-                vectors = unshuffle::<S, 8>(vectors);
-            }
-            each!(place in 8 => staged[4 * place + index % 4] = vectors[place]);
-        }
-        for (place, &[a, b, c, d]) in staged.as_chunks().0.iter().enumerate() {
-            macro_rules! store {
-                ($vectors:expr) => {
-                    for (index, vector) in $vectors.into_iter().enumerate() {
-                        vector
-                            .bitcast::<S::f32s>()
-                            .store_slice(&mut square[(place + 8 * index) * lanes..][..lanes]);
-                    }
-                };
-            }
-            if width == 16 {
-                store!(unshuffle::<S, 2>([a, b]));
-            } else {
-                store!(unshuffle::<S, 4>(unshuffle::<S, 4>([a, b, c, d])));
-            }
-        }
+fn transpose_in_place<S: Simd>(simd: S, width: usize, values: &mut [f32]) {
+    let (mut staged, starts) = ([0.0; WIDEST * GROUP_LANES], starts(0, GROUP_LANES, width));
+    for groups in values.chunks_exact_mut(width * S::f32s::LEN) {
+        staged.iter_mut().zip(&*groups).for_each(|(staged, value)| *staged = value.abs());
+        transpose(simd, &staged, &starts, groups);
     }
 }
 
-/// The even lanes of all vectors, and then the odd ones.
-#[cfg_attr(optimized, inline(always))]
-fn unshuffle<S: Simd, const N: usize>(vectors: [S::i32s; N]) -> [S::i32s; N] {
-    let mut sorted = vectors;
-    for pair in 0..N / 2 {
-        sorted[pair] = pack::even::<S>(vectors[2 * pair], vectors[2 * pair + 1]);
-        sorted[pair + N / 2] = pack::odd::<S>(vectors[2 * pair], vectors[2 * pair + 1]);
-    }
-    sorted
+/// Fills `weights` likewise from those of a row of whole groups, for the groups from `first` on.
+pub(crate) fn transpose_weights(
+    isa: Isa,
+    width: usize,
+    row: &[f32],
+    first: usize,
+    weights: &mut [f32],
+) {
+    dispatch!(isa, simd => {
+        let lanes = isa.vector_bytes() / size_of::<f32>();
+        for (index, groups) in weights.chunks_exact_mut(width * lanes).enumerate() {
+            transpose(simd, row, &starts(first + index * lanes, row.len() / width, width), groups);
+        }
+    });
 }
 
 /// What the elements would be under a candidate scale.
@@ -82,6 +67,8 @@ pub(crate) struct Search<'a> {
     pub width: usize,
     /// The transposed values.
     pub values: &'a mut [f32],
+    /// Their transposed weights, or none if those are all 1.
+    pub weights: &'a [f32],
     /// For each group: the code to search from, the best one so far, and its error.
     pub start: &'a [i32],
     pub best: &'a mut [i32],
@@ -114,17 +101,25 @@ impl Search<'_> {
     /// Tries the codes at these distances from the start, and keeps those that are better.
     pub fn consider(&mut self, distances: &[i32], elements: Elements<'_>) {
         match elements {
+            Elements::Nearest if self.weights.is_empty() => {
+                dispatch!(self.isa, simd => self.compare::<_, false, false>(simd, distances, &[]))
+            }
             Elements::Nearest => {
-                dispatch!(self.isa, simd => self.compare::<_, false>(simd, distances, &[]))
+                dispatch!(self.isa, simd => self.compare::<_, false, true>(simd, distances, &[]))
             }
             Elements::Given(given) => {
-                dispatch!(self.isa, simd => self.compare::<_, true>(simd, distances, given))
+                dispatch!(self.isa, simd => self.compare::<_, true, true>(simd, distances, given))
             }
         }
     }
 
     #[cfg_attr(optimized, inline(always))]
-    fn compare<S: Simd, const GIVEN: bool>(&mut self, simd: S, distances: &[i32], given: &[f32]) {
+    fn compare<S: Simd, const GIVEN: bool, const MAY_WEIGH: bool>(
+        &mut self,
+        simd: S,
+        distances: &[i32],
+        given: &[f32],
+    ) {
         let (lanes, &mut Self { codes, limit, width, .. }) = (S::f32s::LEN, &mut *self);
         let largest = S::f32s::splat(simd, limit.largest);
         let grid = Grid::new(simd, limit.element);
@@ -134,6 +129,7 @@ impl Search<'_> {
             let mut least = S::f32s::from_slice(simd, &self.least[at..][..lanes]);
             let values = &self.values[at * width..][..lanes * width];
             let given = if GIVEN { &given[at * width..][..lanes * width] } else { values };
+            let weights = self.weights.get(at * width..(at + lanes) * width).filter(|_| MAY_WEIGH);
             for &distance in distances {
                 let tried = codes.moved::<S>(start, distance);
                 let (mut scales, mut limits) = (codes.values::<S>(tried), largest);
@@ -155,6 +151,7 @@ impl Search<'_> {
                     limits,
                     values,
                     given,
+                    weights,
                 };
                 let eight = if width == 16 {
                     let trial = Trial {
@@ -215,6 +212,7 @@ struct Trial<'a, S: Simd, const GIVEN: bool> {
     limits: S::f32s,
     values: &'a [f32],
     given: &'a [f32],
+    weights: Option<&'a [f32]>,
 }
 
 impl<S: Simd, const GIVEN: bool> Trial<'_, S, GIVEN> {
@@ -235,6 +233,11 @@ impl<S: Simd, const GIVEN: bool> Trial<'_, S, GIVEN> {
         };
         // Every product but the square is exact, so it is the same whether or not it is fused.
         let error = element.mul_sub(self.scales, value);
-        error * error
+        match self.weights {
+            Some(weights) => {
+                error * error * S::f32s::from_slice(simd, &weights[place * lanes..][..lanes])
+            }
+            None => error * error,
+        }
     }
 }

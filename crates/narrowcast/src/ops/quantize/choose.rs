@@ -5,13 +5,13 @@ use std::ops::Range;
 use narrowcast_core::{Format, Rounding};
 
 use super::ScaleRule;
+use super::definition::{Definition, Groups, Scales};
 use super::divide::{Division, Divisors, Values, format};
-use super::scheme::{Groups, Record, Scales};
 use crate::dtype::DType;
 use crate::exec::Scratch;
 use crate::kernel::scaled::{
     Elements, GROUP_LANES, MAXIMA_PER_GROUP, ScaleCodes, ScaleFormat, Search, group_maxima,
-    transpose,
+    transpose_groups, transpose_weights,
 };
 use crate::kernel::{Kernel, Recipe};
 use crate::simd::Output;
@@ -22,6 +22,8 @@ pub(super) struct Chooser<'a> {
     /// The elements of a whole group.
     pub width: usize,
     searches: bool,
+    /// One for each column of a row of whole groups, or none.
+    weights: &'a [f32],
     /// To f32 from the source and from the elements.
     widen: [Kernel<'static>; 2],
 }
@@ -36,6 +38,7 @@ pub(super) struct Choice<'a> {
     start: &'a mut [i32],
     least: &'a mut [f32],
     values: &'a mut [f32],
+    weights: &'a mut [f32],
     /// The elements under a candidate scale: as codes, as codes with padding, and as values.
     tried: &'a mut [u8],
     padded_tried: &'a mut [u8],
@@ -43,13 +46,17 @@ pub(super) struct Choice<'a> {
 }
 
 /// How a scheme with small groups chooses their scales under `rule`.
-pub(super) fn scale_codes(record: Record, rule: ScaleRule, global: f32) -> Option<ScaleCodes> {
+pub(super) fn scale_codes(
+    definition: Definition,
+    rule: ScaleRule,
+    global: f32,
+) -> Option<ScaleCodes> {
     const FRACTION: u32 = Format::F32.fraction_bits();
     const ALL: u32 = Format::F32.fraction_mask() as u32;
-    let (element, searches) = (format(record.element), rule == ScaleRule::Best);
-    let largest = record.element.range().1 as f32;
-    Some(match record.scales {
-        Scales::Quotient(_) => return None,
+    let largest = definition.codes.element().range().1 as f32;
+    let (element, searches) = (format(definition.codes.element()), rule == ScaleRule::Best);
+    Some(match definition.scales {
+        Scales::Single | Scales::TimesGlobal | Scales::Multiples { .. } => return None,
         Scales::UnderGlobal => ScaleCodes::Nearest { format: &ScaleFormat::E4M3, global, largest },
         Scales::Half => ScaleCodes::Nearest { format: &ScaleFormat::F16, global, largest },
         Scales::PowersOfTwo => ScaleCodes::PowersOfTwo {
@@ -68,19 +75,23 @@ pub(super) fn scale_codes(record: Record, rule: ScaleRule, global: f32) -> Optio
 }
 
 impl<'a> Chooser<'a> {
-    /// For a scheme whose scales are such.
-    pub fn new(division: &'a Division, rule: ScaleRule) -> Option<Self> {
-        let Division { isa, source, record, global, .. } = *division;
-        let Groups::Runs(width) = record.groups else { return None };
-        let (codes, searches) = (scale_codes(record, rule, global)?, rule == ScaleRule::Best);
-        let widen = [source, record.element]
-            .map(|dtype| Kernel::new(&Recipe::cast(isa, dtype, DType::F32)));
-        Some(Self { division, codes, width, searches, widen })
+    /// Gives `None` unless the scales are narrow floats, each for a short run of elements.
+    pub fn new(division: &'a Division, rule: ScaleRule, weights: &'a [f32]) -> Option<Self> {
+        let Division { isa, source, element, definition, global, .. } = *division;
+        let Groups::Runs(width) = definition.groups else { return None };
+        let (codes, searches) = (scale_codes(definition, rule, global)?, rule == ScaleRule::Best);
+        let widen =
+            [source, element].map(|dtype| Kernel::new(&Recipe::cast(isa, dtype, DType::F32)));
+        Some(Self { division, codes, width, searches, weights, widen })
     }
 
     /// Whether some groups are short, other than the last of all.
     pub fn pads(&self) -> bool {
         !self.division.grouping.is_runs_of(self.width)
+    }
+
+    pub fn weighs(&self) -> bool {
+        !self.weights.is_empty()
     }
 
     /// Whether the search must really encode the elements, because they are not the nearest ones.
@@ -101,6 +112,7 @@ impl<'a> Chooser<'a> {
             start: scratch.take(groups),
             least: scratch.take(groups),
             values: scratch.take(len(self.searches)),
+            weights: scratch.take(len(self.weighs())),
             tried: scratch.take(len(encodes)),
             padded_tried: scratch.take(len(pads && encodes)),
             tried_values: scratch.take(len(encodes)),
@@ -115,7 +127,7 @@ impl<'a> Chooser<'a> {
         choice: &'b mut Choice<'_>,
         divisors: &mut Divisors<'_>,
     ) -> &'b [f32] {
-        let count = self.division.record.scales.dtype().count(stored.len());
+        let count = self.division.definition.scales.dtype().count(stored.len());
         let groups = count.next_multiple_of(GROUP_LANES);
         self.find_codes(values, count, choice, divisors);
         self.codes.decode(self.division.isa, &choice.codes[..groups], 0, choice.scales, stored);
@@ -130,7 +142,7 @@ impl<'a> Chooser<'a> {
         choice: &mut Choice<'_>,
         divisors: &mut Divisors<'_>,
     ) {
-        let (&Division { isa, source, record, limit, .. }, width) = (self.division, self.width);
+        let (&Division { isa, source, element, limit, .. }, width) = (self.division, self.width);
         let groups = count.next_multiple_of(GROUP_LANES);
         let (codes, scales) = (&mut choice.codes[..groups], &mut choice.scales[..groups]);
         let whole = self.pad(source, &values.range, values.input.bytes, choice.padded);
@@ -141,13 +153,17 @@ impl<'a> Chooser<'a> {
         let (start, least) = (&mut choice.start[..groups], &mut choice.least[..groups]);
         self.codes.choose(isa, choice.maxima, start);
         let transposed = &mut choice.values[..groups * width];
-        transpose(&self.widen[0], width, whole, transposed);
+        transpose_groups(&self.widen[0], width, whole, transposed);
+        let weights = choice.weights.get_mut(..groups * width).unwrap_or_default();
+        let first = self.division.grouping.groups(&values.range).start;
+        transpose_weights(isa, width, self.weights, first, weights);
         let mut search = Search {
             isa,
             codes: self.codes,
             limit,
             width,
             values: transposed,
+            weights,
             start,
             best: codes,
             least,
@@ -158,11 +174,11 @@ impl<'a> Chooser<'a> {
         }
         for &distance in self.codes.candidates() {
             self.codes.decode(isa, start, distance, scales, &mut []);
-            let tried = &mut choice.tried[..record.element.bytes(values.range.len())];
+            let tried = &mut choice.tried[..element.bytes(values.range.len())];
             self.division.run(values, &scales[..count], divisors, Output::cached(tried));
-            let tried = self.pad(record.element, &values.range, tried, choice.padded_tried);
+            let tried = self.pad(element, &values.range, tried, choice.padded_tried);
             let elements = &mut choice.tried_values[..groups * width];
-            transpose(&self.widen[1], width, tried, elements);
+            transpose_groups(&self.widen[1], width, tried, elements);
             search.consider(&[distance], Elements::Given(elements));
         }
     }

@@ -1,11 +1,11 @@
 //! From codes and scales back to values.
 
 use super::Scheme;
+use super::definition::Scales;
 use super::scaling::Scaling;
-use super::scheme::{Groups, Record};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::exec::{Block, Cuts, Job};
+use crate::exec::{Block, Job};
 use crate::ops::Options;
 use crate::ops::options::option_methods;
 use crate::view::{AsView, AsViewMut, Layout, Sink, Source, View, ViewMut};
@@ -43,7 +43,7 @@ impl Dequantize {
 
     /// Fills `target`, which has the shape of the tensor that was quantized.
     ///
-    /// The scales of the FP8 schemes may also be bf16 or f16, and those of the MX schemes e8m0.
+    /// Scales that are f32 may also be given as bf16 or f16, and those of the MX schemes e8m0.
     ///
     /// # Errors
     ///
@@ -70,7 +70,7 @@ impl Dequantize {
         target: &mut ViewMut<'_>,
     ) -> Result<()> {
         self.check([codes.layout(), scales.layout()], target.layout())?;
-        restore(&self.options, self.scheme.record(), [codes, scales], self.global_scale, target)
+        self.restore(codes, scales, target)
     }
 
     pub(super) fn check(&self, parts: [&Layout; 2], target: &Layout) -> Result<()> {
@@ -82,7 +82,7 @@ impl Dequantize {
     pub(super) fn check_parts(&self, [codes, scales]: [&Layout; 2], shape: &[usize]) -> Result<()> {
         let scheme = self.scheme;
         // Other writers type the same bytes differently.
-        let stored = match (scheme.record().scales.dtype(), scales.dtype()) {
+        let stored = match (scheme.definition().scales.dtype(), scales.dtype()) {
             (DType::E8M0, DType::E8M0) => DType::U8,
             (DType::F32, DType::Bf16 | DType::F16) => DType::F32,
             (_, dtype) => dtype,
@@ -102,56 +102,39 @@ impl Dequantize {
         );
         Ok(())
     }
+
+    /// The type of checked `scales`, whose bytes may be e8m0.
+    pub(super) fn scale_dtype(&self, scales: &Layout) -> DType {
+        let is_e8m0 = self.scheme.definition().scales == Scales::PowersOfTwo;
+        if is_e8m0 { DType::E8M0 } else { scales.dtype() }
+    }
+
+    fn restore(&self, codes: &View<'_>, scales: &View<'_>, output: &mut ViewMut<'_>) -> Result<()> {
+        let (execution, definition) = (self.options.execution, self.scheme.definition());
+        if output.is_empty() {
+            return Ok(());
+        }
+        let (dtypes, shape) = ([self.scale_dtype(scales.layout()), output.dtype()], output.shape());
+        let scaling = Scaling::new(execution.isa, definition, dtypes, shape, self.global_scale);
+        let mut job = Job::new(execution, output.len(), Some(scaling.cuts(shape)));
+        job.input(Source::row_major(codes), definition.code_grouping())
+            .input(Source::row_major(scales), Some(definition.record_grouping(shape)));
+        job.output(Sink::row_major(output), None).fold(
+            |task| {
+                let mut scaler = scaling.scaler(task.longest(), &mut task.scratch);
+                task.run(
+                    |Block { range, inputs: [codes, scales, _], outputs: [output, _], .. }| {
+                        scaler.run(&range, codes, scales.bytes, output);
+                    },
+                );
+            },
+            drop,
+        )
+    }
 }
 
 pub(super) fn check_values(dtype: DType, function: &str) -> Result<()> {
     let taken = dtype.is_float() && dtype.bits() >= 16;
     ensure!(taken, Type, "{function} gives f64, f32, bf16 or f16, not {dtype}");
     Ok(())
-}
-
-/// The type of checked `scales`, whose bytes are e8m0.
-pub(super) fn scale_dtype(scales: &Layout) -> DType {
-    if scales.dtype() == DType::U8 { DType::E8M0 } else { scales.dtype() }
-}
-
-fn restore(
-    options: &Options,
-    record: Record,
-    [codes, scales]: [&View<'_>; 2],
-    global: Option<f32>,
-    output: &mut ViewMut<'_>,
-) -> Result<()> {
-    const ROOM: usize = 4096;
-    let (isa, len) = (options.execution.isa, output.len());
-    if len == 0 {
-        return Ok(());
-    }
-    let (grouping, dtypes) = (
-        record.grouping(output.shape()),
-        [record.element, scale_dtype(scales.layout()), output.dtype()],
-    );
-    let scaling = Scaling::new(isa, dtypes, grouping, global, len);
-    let cuts = match record.groups {
-        Groups::Tensor => Cuts::even(ROOM),
-        _ => Cuts::of_groups(
-            grouping,
-            if grouping.has_aligned_groups() { ROOM } else { ROOM / 2 },
-            1,
-        ),
-    };
-    let mut job = Job::new(options.execution, len, Some(cuts));
-    job.input(Source::row_major(codes), record.pairs())
-        .input(Source::row_major(scales), Some(grouping));
-    job.output(Sink::row_major(output), None).fold(
-        |task| {
-            let mut scaler = scaling.scaler(task.longest(), &mut task.scratch);
-            task.run(
-                |Block { range, inputs: [codes, scales, _], outputs: [output, _], .. }| {
-                    scaler.run(&range, codes, scales.bytes, output);
-                },
-            );
-        },
-        drop,
-    )
 }

@@ -4,13 +4,12 @@ use std::ops::Range;
 
 use narrowcast_core::{Format, Overflow, Rounding};
 
-use super::scheme::{Record, Scales};
+use super::definition::{Definition, Scales};
+use super::plain::Plain;
 use super::spread::Spread;
 use crate::dtype::DType;
 use crate::exec::{Block, Grouping, Scratch, cut};
-use crate::kernel::scaled::{
-    ElementLimit, Thresholds, all_finite, invert, is_safe_divisor, quotient_to_odd,
-};
+use crate::kernel::scaled::{ElementLimit, Thresholds, all_finite, invert, is_safe_divisor};
 use crate::kernel::{BlockNoise, Factor, Io, Kernel, Operation, Recipe};
 use crate::simd::{Input, Isa, Output};
 
@@ -33,7 +32,8 @@ impl<'a> Values<'a> {
 pub(super) struct Division {
     pub isa: Isa,
     pub source: DType,
-    pub record: Record,
+    pub element: DType,
+    pub definition: Definition,
     pub grouping: Grouping,
     pub rounding: Rounding,
     pub global: f32,
@@ -45,8 +45,8 @@ pub(super) struct Division {
     quick: Option<Kernel<'static>>,
     /// For any mode and scale, but only for finite values.
     general: Kernel<'static>,
-    /// For the quotients that `redo` works out one at a time.
-    from_f64: Kernel<'static>,
+    /// For the groups that the kernels cannot take.
+    plain: Plain,
 }
 
 /// A task's buffers for a [`Division`].
@@ -65,30 +65,29 @@ impl Division {
     pub fn new(
         (isa, rounding): (Isa, Rounding),
         (source, len): (DType, usize),
-        record: Record,
+        definition: Definition,
         grouping: Grouping,
         global: Option<f32>,
     ) -> Self {
-        let cast = Recipe {
-            rounding,
-            overflow: Overflow::Saturate,
-            ..Recipe::cast(isa, source, record.element)
-        };
-        let operand = Spread::<f32>::operand(grouping, record.scales.dtype());
+        let element = definition.codes.element();
+        let cast =
+            Recipe { rounding, overflow: Overflow::Saturate, ..Recipe::cast(isa, source, element) };
+        let operand = Spread::<f32>::operand(grouping, definition.scales.dtype());
         let recipe =
             cast.with(Operation::Divide, operand, global.map_or(Factor::None, Factor::First));
-        let quick = Kernel::quotient(&recipe, record.scales.dtype())
+        let quick = Kernel::quotient(&recipe, definition.scales.dtype())
             .filter(|_| grouping.has_aligned_groups() && global.is_none_or(is_safe_divisor));
         let (general, global) = (Kernel::new(&recipe).symmetric(), global.unwrap_or(1.0));
-        let from_f64 = Kernel::new(&Recipe { source: DType::F64, ..cast });
-        let scale_dtype = record.scales.dtype();
+        let plain = Plain::new((isa, rounding), source, definition.codes, global);
+        let scale_dtype = definition.scales.dtype();
         let thresholds = Thresholds::serve(&recipe, scale_dtype, len)
             .then(|| Thresholds::new(&recipe, scale_dtype, global));
-        let limit = ElementLimit::new(format(source), record.element, global);
+        let limit = ElementLimit::new(format(source), element, global);
         Self {
             isa,
             source,
-            record,
+            element,
+            definition,
             grouping,
             rounding,
             global,
@@ -97,7 +96,7 @@ impl Division {
             thresholds,
             quick,
             general,
-            from_f64,
+            plain,
         }
     }
 
@@ -107,7 +106,7 @@ impl Division {
         scratch: &mut Scratch<'s>,
     ) -> Divisors<'a> {
         let scales = Spread::new(self.isa, self.grouping, longest, scratch);
-        let inverts = self.quick.is_some() && self.record.element.is_float();
+        let inverts = self.quick.is_some() && self.element.is_float();
         let inverses = scratch.take(if inverts { scales.most_groups() } else { 0 });
         let codes = Spread::new(self.isa, self.grouping, longest, scratch);
         let by_thresholds =
@@ -148,7 +147,7 @@ impl Division {
         let (&Values { ref range, input, noise }, isa) = (values, self.isa);
         let spread = divisors.scales.over(range, scales);
         // The other kinds of scale are NaN beside what is not finite, and never extreme.
-        let is_quotient = matches!(self.record.scales, Scales::Quotient(_));
+        let is_quotient = self.definition.scales == Scales::Single;
         let safe =
             !is_quotient || scales.iter().fold(true, |all, &scale| all & is_safe_divisor(scale));
         let quick = self.quick.as_ref().filter(|_| safe);
@@ -173,43 +172,16 @@ impl Division {
         let codes = output.into_bytes();
         run(Output::cached(codes));
         for (part, group) in self.grouping.parts(range) {
-            for part in cut(part, REDONE) {
+            for part in cut(part, Plain::MOST) {
                 let bytes =
                     &input.bytes[self.source.bytes(part.start)..self.source.bytes(part.end)];
                 if self.limit.applies(scales[group])
                     || has_specials && !all_finite(isa, self.source, bytes)
                 {
-                    let codes = &mut codes[self.record.element.bytes(part.start)..];
-                    self.redo(bytes, scales[group], noise.skip(part.start), codes);
+                    let codes = &mut codes[self.element.bytes(part.start)..];
+                    self.plain.encode(bytes, [scales[group], 0.0], noise.skip(part.start), codes);
                 }
             }
         }
-    }
-
-    /// Writes the codes of a few elements of one group, minding its limit and what is not finite.
-    fn redo(&self, bytes: &[u8], scale: f32, noise: BlockNoise<'_>, codes: &mut [u8]) {
-        let (mut quotients, limit) = ([0f64; REDONE], f64::from(self.limit.beside(scale)));
-        for (quotient, code) in quotients.iter_mut().zip(bytes.chunks_exact(self.source.unit())) {
-            let code = code.iter().rev().fold(0, |code, &byte| code << 8 | u64::from(byte));
-            let value = format(self.source).decode(code);
-            *quotient = match value.is_finite() {
-                _ if scale.is_nan() => break,
-                true => {
-                    quotient_to_odd(value.abs() * f64::from(self.global), scale.into()).min(limit)
-                }
-                // Saturating an infinite element would hide it.
-                false => f64::NAN,
-            }
-            .copysign(value);
-        }
-        self.from_f64.run_cached(
-            self.source.count(bytes.len()),
-            bytemuck::cast_slice(&quotients),
-            noise,
-            codes,
-        );
     }
 }
-
-/// The most elements that `redo` takes.
-const REDONE: usize = 64;

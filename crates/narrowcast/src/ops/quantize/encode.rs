@@ -1,15 +1,19 @@
 //! Quantizing a tensor: its scales, and then its codes.
 
+use std::ops::Range;
+
 use narrowcast_core::{Format, Mode};
 
 use super::Quantize;
 use super::choose::Chooser;
+use super::definition::{Codes, Definition, Groups};
 use super::divide::{Division, Values, format};
-use super::scheme::{Groups, Record};
+use super::fitting::Fitter;
+use super::importance;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::exec::{self, Block, Cuts, Job, Task};
-use crate::kernel::scaled::{magnitudes, update_finite_maxima};
+use crate::kernel::scaled::{all_finite, magnitudes, update_finite_maxima};
 use crate::ops::Options;
 use crate::simd::Output;
 use crate::view::{Sink, Source, View, ViewMut};
@@ -51,8 +55,8 @@ fn quotient_scales(largest: f64, dtype: DType, maxima: &mut [u32]) {
 }
 
 /// The global scale that takes `amax` to the largest element times the largest scale.
-fn global_scale(record: Record, amax: f32) -> f32 {
-    let top = (record.element.range().1 * Format::E4M3.max_value()) as f32;
+fn global_scale(definition: Definition, amax: f32) -> f32 {
+    let top = (definition.codes.element().range().1 * Format::E4M3.max_value()) as f32;
     if amax == 0.0 { 1.0 } else { (top / amax).min(f32::MAX) }
 }
 
@@ -65,7 +69,7 @@ pub(super) struct Whole {
 
 impl Whole {
     pub fn new(quantize: &Quantize, view: &View<'_>) -> Result<Self> {
-        let (scheme, record) = (quantize.scheme, quantize.scheme.record());
+        let (scheme, definition) = (quantize.scheme, quantize.scheme.definition());
         let amax = match quantize.amax {
             _ if !scheme.needs_amax() => 0.0,
             Some(amax) => amax,
@@ -74,11 +78,11 @@ impl Whole {
         Ok(exec::in_default_environment(|| {
             let mut lone_scale = [amax.abs().to_bits()];
             quotient_scales(
-                record.element.range().1,
+                definition.codes.element().range().1,
                 quantize.rounded_scale_dtype(),
                 &mut lone_scale,
             );
-            let global = scheme.has_global_scale().then(|| global_scale(record, amax));
+            let global = scheme.has_global_scale().then(|| global_scale(definition, amax));
             Self { global, lone_scale: f32::from_bits(lone_scale[0]) }
         }))
     }
@@ -88,9 +92,16 @@ impl Whole {
 pub(super) type Encode<'a> = &'a mut dyn FnMut(Output<'_>);
 
 /// Finds the scales and the codes of each block of a tensor that is not empty.
-pub(super) struct Encoding<'a> {
+pub(super) enum Encoding<'a> {
+    /// The codes are quotients of a type that kernels cast to.
+    Divided(Divider<'a>),
+    /// The codes count levels.
+    Fitted(Fitter<'a>),
+}
+
+pub(super) struct Divider<'a> {
     quantize: &'a Quantize,
-    pub division: &'a Division,
+    division: &'a Division,
     chooser: Option<Chooser<'a>>,
     lone_scale: f32,
     room: usize,
@@ -105,39 +116,60 @@ impl Encoding<'_> {
         shares_scratch: bool,
         work: impl FnOnce(&Encoding<'_>, Job<'v>) -> Result<R>,
     ) -> Result<R> {
-        let (options, record) = (&quantize.options, quantize.scheme.record());
+        let (options, definition) = (&quantize.options, quantize.scheme.definition());
         let (grouping, mode) =
-            (record.grouping(view.shape()), (options.execution.isa, options.rounding));
-        let division = &exec::in_default_environment(|| {
-            Division::new(mode, (view.dtype(), view.len()), record, grouping, whole.global)
-        });
-        let chooser = Chooser::new(division, quantize.rule);
-        let is_plain =
-            chooser.as_ref().is_none_or(|chooser| !chooser.pads() && !chooser.encodes_candidates());
-        let room = match (is_plain && grouping.has_aligned_groups(), shares_scratch) {
-            (true, _) => ROOM,
-            (false, false) => ROOM / 2,
-            (false, true) => ROOM / 4,
-        };
-        let cuts = match (&chooser, record.groups) {
-            (Some(chooser), _) => Cuts::of_groups(grouping, room, chooser.width),
-            (None, Groups::Tensor) => Cuts::even(room),
-            (None, _) => Cuts::of_groups(grouping, room, 1).surveyed(),
+            (definition.blocks().over(view.shape()), (options.execution.isa, options.rounding));
+        let weights = exec::in_default_environment(|| importance::weights(quantize));
+        let division;
+        let (encoding, cuts) = if let Codes::Fields(levels) = definition.codes {
+            let fitter = exec::in_default_environment(|| {
+                Fitter::new(quantize, levels, view.dtype(), &weights)
+            });
+            (Encoding::Fitted(fitter), Cuts::of_groups(grouping, ROOM, 1))
+        } else {
+            division = exec::in_default_environment(|| {
+                Division::new(mode, (view.dtype(), view.len()), definition, grouping, whole.global)
+            });
+            let chooser = Chooser::new(&division, quantize.rule(), &weights);
+            let is_plain = chooser.as_ref().is_none_or(|chooser| {
+                !chooser.pads() && !chooser.encodes_candidates() && !chooser.weighs()
+            });
+            let room = match (is_plain && grouping.has_aligned_groups(), shares_scratch) {
+                (true, _) => ROOM,
+                (false, false) => ROOM / 2,
+                (false, true) => ROOM / 4,
+            };
+            let cuts = match (&chooser, definition.groups) {
+                (Some(chooser), _) => Cuts::of_groups(grouping, room, chooser.width),
+                (None, Groups::Tensor) => Cuts::even(room),
+                (None, _) => Cuts::of_groups(grouping, room, 1).surveyed(),
+            };
+            let (division, lone_scale) = (&division, whole.lone_scale);
+            (Encoding::Divided(Divider { quantize, division, chooser, lone_scale, room }), cuts)
         };
         let mut job = Job::new(options.execution, view.len(), Some(cuts));
         job.input(Source::row_major(view), None)
             .noise(options.rounding, options.row_major_indices(view.shape())?);
-        work(&Encoding { quantize, division, chooser, lone_scale: whole.lone_scale, room }, job)
+        work(&encoding, job)
     }
 
-    /// Calls `take` with each block, the stored scales of its groups, and what writes its codes.
+    /// Calls `take` with each block, the records of its scales, and what writes its codes.
     pub fn run(&self, task: &mut Task<'_>, mut take: impl FnMut(Block<'_>, &[u8], Encode<'_>)) {
+        match self {
+            Self::Divided(divider) => divider.run(task, take),
+            Self::Fitted(fitter) => fitter.run(task, &mut take),
+        }
+    }
+}
+
+impl Divider<'_> {
+    fn run(&self, task: &mut Task<'_>, mut take: impl FnMut(Block<'_>, &[u8], Encode<'_>)) {
         let division = self.division;
         let mut divisors = division.divisors(task.longest(), &mut task.scratch);
         if let Some(chooser) = &self.chooser {
             let room = if chooser.pads() { self.room } else { task.longest() };
             let mut choice = chooser.buffers(room, &mut task.scratch);
-            let scale_dtype = division.record.scales.dtype();
+            let scale_dtype = division.definition.scales.dtype();
             let stored = task.scratch.take(scale_dtype.bytes(room.div_ceil(chooser.width)));
             return task.run(|block| {
                 let values = Values::of(&block);
@@ -155,7 +187,7 @@ impl Encoding<'_> {
                 division.run(&values, scales, &mut divisors, codes)
             });
         };
-        match division.record.groups {
+        match division.definition.groups {
             Groups::Tensor => task.run(|block| take(block, &[self.lone_scale])),
             _ => self.with_quotient_scales(task, take),
         }
@@ -163,25 +195,37 @@ impl Encoding<'_> {
 
     /// Takes each span twice, since a group may be longer than a block: for its scales, and for its codes.
     fn with_quotient_scales(&self, task: &mut Task<'_>, mut take: impl FnMut(Block<'_>, &[f32])) {
-        let Division { isa, source, grouping, record, .. } = *self.division;
-        let mut scales = Vec::new();
+        let Division { isa, source, element, grouping, .. } = *self.division;
+        let (mut scales, mut spoiled) = (Vec::new(), Vec::new());
         for span in task.spans() {
             let groups = grouping.groups(&span);
             scales.clear();
             scales.resize(groups.len(), 0);
             task.survey(span.clone(), |Block { range, inputs: [input, ..], .. }| {
-                let maxima = &mut scales[grouping.groups(&range).start - groups.start..];
+                let before = grouping.groups(&range).start - groups.start;
+                let bytes = |part: Range<usize>| {
+                    &input.bytes[source.bytes(part.start)..source.bytes(part.end)]
+                };
                 for (row, first) in grouping.rows(&range) {
-                    let bytes = &input.bytes[source.bytes(row.start)..source.bytes(row.end)];
-                    update_finite_maxima(isa, source, bytes, grouping.width, &mut maxima[first..]);
+                    update_finite_maxima(
+                        isa,
+                        source,
+                        bytes(row),
+                        grouping.width,
+                        &mut scales[before + first..],
+                    );
+                }
+                // An integer cannot be NaN, so its scale must be.
+                if !element.is_float() && !all_finite(isa, source, input.bytes) {
+                    let parts = grouping
+                        .parts(&range)
+                        .filter(|(part, _)| !all_finite(isa, source, bytes(part.clone())));
+                    spoiled.extend(parts.map(|(_, group)| before + group));
                 }
             });
             magnitudes(source, &mut scales);
-            quotient_scales(
-                record.element.range().1,
-                self.quantize.rounded_scale_dtype(),
-                &mut scales,
-            );
+            quotient_scales(element.range().1, self.quantize.rounded_scale_dtype(), &mut scales);
+            spoiled.drain(..).for_each(|group| scales[group] = f32::NAN.to_bits());
             task.run_span(span, |block| {
                 let own = grouping.groups(&block.range);
                 take(block, bytemuck::cast_slice(&scales[own.start - groups.start..][..own.len()]));
@@ -196,17 +240,17 @@ pub(super) fn run(
     codes: &mut ViewMut<'_>,
     scales: &mut ViewMut<'_>,
 ) -> Result<Option<f32>> {
-    let (record, whole) = (quantize.scheme.record(), Whole::new(quantize, view)?);
-    if record.groups == Groups::Tensor || view.is_empty() && !scales.is_empty() {
+    let (definition, whole) = (quantize.scheme.definition(), Whole::new(quantize, view)?);
+    if definition.groups == Groups::Tensor || view.is_empty() && !scales.is_empty() {
         scales.copy_from(&View::scalar(&whole.lone_scale).broadcast(scales.shape())?)?;
     }
     if view.is_empty() {
         return Ok(whole.global);
     }
     Encoding::with_job((quantize, &whole), view, false, |encoding, mut job| {
-        job.output(Sink::row_major(codes), record.pairs());
-        if record.groups != Groups::Tensor {
-            job.output(Sink::row_major(scales), Some(encoding.division.grouping));
+        job.output(Sink::row_major(codes), definition.code_grouping());
+        if definition.groups != Groups::Tensor {
+            job.output(Sink::row_major(scales), Some(definition.record_grouping(view.shape())));
         }
         let store = |Block { outputs: [codes, scales], .. }: Block<'_>,
                      stored: &[u8],

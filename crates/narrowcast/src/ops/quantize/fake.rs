@@ -12,10 +12,9 @@ use crate::ops::measure::{Meter, WideBlock, add_up};
 use crate::simd::{Input, Output};
 use crate::view::{Sink, View, ViewMut};
 
-fn scaling(encoding: &Encoding<'_>, whole: &Whole, target: DType, len: usize) -> Scaling {
-    let (division, record) = (encoding.division, encoding.division.record);
-    let dtypes = [record.element, record.scales.dtype(), target];
-    Scaling::new(division.isa, dtypes, division.grouping, whole.global, len)
+fn scaling(quantize: &Quantize, view: &View<'_>, whole: &Whole, target: DType) -> Scaling {
+    let (isa, definition) = (quantize.options.execution.isa, quantize.scheme.definition());
+    Scaling::new(isa, definition, [definition.scales.dtype(), target], view.shape(), whole.global)
 }
 
 /// Calls `take` with each block, and what writes its decoded values.
@@ -24,11 +23,11 @@ fn round_trip(
     task: &mut Task<'_>,
     mut take: impl FnMut(Block<'_>, &mut dyn FnMut(Output<'_>)),
 ) {
-    let element = encoding.division.record.element;
-    let codes = task.scratch.take(element.bytes(task.longest()));
+    let stored = scaling.definition.codes;
+    let codes = task.scratch.take(stored.bytes(task.longest()));
     let mut scaler = scaling.scaler(task.longest(), &mut task.scratch);
     encoding.run(task, |block, scales, encode| {
-        let (range, codes) = (block.range.clone(), &mut codes[..element.bytes(block.range.len())]);
+        let (range, codes) = (block.range.clone(), &mut codes[..stored.bytes(block.range.len())]);
         encode(Output::cached(codes));
         take(block, &mut |output| scaler.run(&range, Input::cached(codes), scales, output));
     });
@@ -40,7 +39,7 @@ pub(super) fn run(quantize: &Quantize, view: &View<'_>, output: &mut ViewMut<'_>
     }
     let whole = Whole::new(quantize, view)?;
     Encoding::with_job((quantize, &whole), view, true, |encoding, mut job| {
-        let scaling = scaling(encoding, &whole, output.dtype(), view.len());
+        let scaling = scaling(quantize, view, &whole, output.dtype());
         job.output(Sink::row_major(output), None).fold(
             |task| {
                 round_trip(
@@ -64,7 +63,7 @@ pub(super) fn loss(quantize: &Quantize, view: &View<'_>) -> Result<Loss> {
     let (whole, source) = (Whole::new(quantize, view)?, view.dtype());
     let meter = Meter::new(quantize.options.execution.isa, [source, DType::F32], None);
     Encoding::with_job((quantize, &whole), view, true, |encoding, mut job| {
-        let scaling = scaling(encoding, &whole, DType::F32, view.len());
+        let scaling = scaling(quantize, view, &whole, DType::F32);
         add_up(&mut job, |task| {
             let values = task.scratch.take(DType::F32.bytes(task.longest()));
             let (mut wide, mut total) = (WideBlock::new(PIECE, &mut task.scratch), Loss::default());

@@ -2,21 +2,31 @@
 
 mod choose;
 mod decode;
+#[doc(hidden)]
+pub(super) mod definition;
 mod divide;
 mod encode;
 mod fake;
+mod fitting;
+mod importance;
+mod names;
+mod plain;
 #[doc(hidden)]
 pub(super) mod plan;
+mod records;
 mod rows;
 mod scaling;
 mod scheme;
 mod spread;
 
 use std::ops::Range;
+use std::sync::Arc;
+
+use narrowcast_core::Rounding;
 
 pub use self::decode::Dequantize;
-pub(super) use self::rows::ScaledRows;
-use self::scheme::Scales;
+use self::definition::{Codes, Scales};
+pub(super) use self::rows::{RowDecoder, ScaledRows};
 pub use self::scheme::{ScaleRule, Scheme};
 use super::options::{option_methods, same_shape};
 use super::{Loss, Options};
@@ -99,7 +109,8 @@ pub fn fake_quantize(
 pub struct Quantize {
     options: Options,
     scheme: Scheme,
-    rule: ScaleRule,
+    rule: Option<ScaleRule>,
+    importance: Option<Arc<[f32]>>,
     amax: Option<f32>,
     scale_dtype: Option<DType>,
 }
@@ -107,8 +118,8 @@ pub struct Quantize {
 impl Quantize {
     /// `scheme` with the default options.
     pub fn new(scheme: Scheme) -> Self {
-        let rule = scheme.default_scale_rule();
-        Self { options: Options::default(), scheme, rule, amax: None, scale_dtype: None }
+        let options = Options::default();
+        Self { options, scheme, rule: None, importance: None, amax: None, scale_dtype: None }
     }
 
     option_methods!(rounding, execution);
@@ -116,7 +127,25 @@ impl Quantize {
     /// Sets how scales are chosen. It must be one of [`Scheme::scale_rules`].
     #[must_use]
     pub fn scale_rule(self, rule: ScaleRule) -> Self {
-        Self { rule, ..self }
+        Self { rule: Some(rule), ..self }
+    }
+
+    /// Gives a weight to each column, which is each index along the last axis. The scales then
+    /// minimise the weighted squared error, so the rule is [`ScaleRule::Best`].
+    ///
+    /// ```
+    /// use narrowcast::{DType, Quantize, Scheme};
+    ///
+    /// let values: [f32; 32] = std::array::from_fn(|i| (i as f32).sin());
+    /// let mut importance = [1.0; 32];
+    /// importance[3] = 1e4;
+    /// let quantized = Quantize::new(Scheme::Q4_0).importance(importance).to_quantized(&values)?;
+    /// assert!((quantized.dequantize(DType::F32)?.as_slice::<f32>()?[3] - values[3]).abs() < 1e-3);
+    /// # Ok::<(), narrowcast::Error>(())
+    /// ```
+    #[must_use]
+    pub fn importance(self, importance: impl Into<Arc<[f32]>>) -> Self {
+        Self { importance: Some(importance.into()), ..self }
     }
 
     /// Gives the [`amax`] of the whole tensor, where the input is a piece of it or shares its scale
@@ -126,7 +155,7 @@ impl Quantize {
         Self { amax: Some(amax), ..self }
     }
 
-    /// Rounds the f32 scales of the FP8 schemes to this type. Use it where a model's loader would
+    /// Rounds the scales of a scheme whose scales are f32 to this type. Use it where a model's loader would
     /// round the scales, so that the codes suit the rounded scales. The other schemes refuse this
     /// option.
     #[must_use]
@@ -162,6 +191,10 @@ impl Quantize {
     /// - `source` is not f32, bf16 or f16;
     /// - its shape [does not suit the scheme](Scheme::codes_layout);
     /// - the scale rule is not one of [`Scheme::scale_rules`];
+    /// - [`importance`](Self::importance) is negative, is not finite, has another length than the
+    ///   last axis, or goes with another rule than `best`;
+    /// - the rounding mode is not nearest-even or stochastic, and the codes are integers of fewer
+    ///   than 8 bits;
     /// - [`amax`](Self::amax) is negative or not finite;
     /// - [`scale_dtype`](Self::scale_dtype) is not f32, bf16 or f16, or the scheme has no f32
     ///   scales;
@@ -229,9 +262,14 @@ impl Quantize {
         fake::loss(self, &source)
     }
 
-    /// The type that scales which are quotients are rounded to.
+    fn rule(&self) -> ScaleRule {
+        let implied = self.importance.as_ref().map(|_| ScaleRule::Best);
+        self.rule.or(implied).unwrap_or(self.scheme.default_scale_rule())
+    }
+
+    /// The type that scales are rounded to.
     fn rounded_scale_dtype(&self) -> DType {
-        self.scale_dtype.unwrap_or(self.scheme.record().scales.dtype())
+        self.scale_dtype.unwrap_or(self.scheme.definition().scales.dtype())
     }
 
     fn run_views(
@@ -250,12 +288,23 @@ impl Quantize {
     }
 
     fn check(&self, source: DType) -> Result<()> {
-        self.scheme.check_rule(self.rule)?;
+        let (scheme, rounding) = (self.scheme, self.options.rounding);
+        scheme.check_encodes()?;
+        if self.importance.is_some() {
+            importance::check_rule(scheme, self.rule())?;
+        }
+        scheme.check_rule(self.rule())?;
+        ensure!(
+            matches!(scheme.definition().codes, Codes::Elements(_))
+                || matches!(rounding, Rounding::NearestEven | Rounding::Stochastic { .. }),
+            Option,
+            "{scheme} has offsets or scales of either sign, so it cannot round {rounding}; use \
+             nearest-even or stochastic"
+        );
         check_source(source, "the input of quantize")?;
         if let Some(dtype) = self.scale_dtype {
-            let scheme = self.scheme;
             ensure!(
-                scheme.record().scales == Scales::Quotient(DType::F32),
+                scheme.definition().scales == Scales::Single,
                 Option,
                 "{scheme} has its own scale type, so it takes no scale_dtype"
             );
@@ -269,6 +318,9 @@ impl Quantize {
     fn check_view(&self, source: &View<'_>) -> Result<()> {
         self.check(source.dtype())?;
         self.scheme.codes_layout(source.shape())?;
+        if let Some(importance) = &self.importance {
+            importance::check(importance, source.shape())?;
+        }
         self.options.indices(source.shape()).map(drop)
     }
 }

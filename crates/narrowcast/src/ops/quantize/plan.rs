@@ -4,9 +4,10 @@
 use narrowcast_core::Rounding;
 
 use super::choose::scale_codes;
+use super::definition::{Codes, Scales};
 use super::{Dequantize, Quantize, ScaleRule, Scheme};
 use crate::dtype::DType;
-use crate::error::Result;
+use crate::error::{Result, ensure, list};
 use crate::kernel::scaled::ScaleCodes;
 use crate::view::Layout;
 
@@ -36,31 +37,60 @@ pub struct DequantizePlan {
     pub global_scale: Option<f32>,
 }
 
+/// The schemes that devices have kernels for: floats under any scale, and i8 under f16 scales.
+pub fn device_schemes() -> Vec<Scheme> {
+    Scheme::ALL.iter().copied().filter(|&scheme| has_device_kernels(scheme)).collect()
+}
+
+fn has_device_kernels(scheme: Scheme) -> bool {
+    let definition = scheme.definition();
+    matches!(definition.codes, Codes::Elements(element) if element.is_float() || definition.scales == Scales::Half)
+        && !matches!(scheme, Scheme::Other(_))
+}
+
+fn check_device_scheme(scheme: Scheme) -> Result<()> {
+    ensure!(
+        has_device_kernels(scheme),
+        Option,
+        "{scheme} runs only on the CPU; move the arrays there, or use one of {}",
+        list(device_schemes())
+    );
+    Ok(())
+}
+
 /// `parts` are the codes and the scales, if those are to be stored.
 pub fn plan_quantize(
     job: &Quantize,
     source: &Layout,
     parts: Option<[&Layout; 2]>,
 ) -> Result<QuantizePlan> {
-    let (scheme, record, shape) = (job.scheme, job.scheme.record(), source.shape());
+    let (scheme, definition, shape) = (job.scheme, job.scheme.definition(), source.shape());
+    check_device_scheme(scheme)?;
+    ensure!(
+        job.importance.is_none(),
+        Option,
+        "importance works only on the CPU; move the array there"
+    );
     job.check(source.dtype())?;
     scheme.scales_layout(shape)?;
     if let Some(parts) = parts {
         scheme.check_parts(shape, parts.map(|part| (part.dtype(), part.shape())))?;
         parts.iter().try_for_each(|part| part.check_writable())?;
     }
-    let codes = scale_codes(record, job.rule, 1.0);
+    let codes = scale_codes(definition, job.rule(), 1.0);
     let indices = job.options.indices(shape)?;
     Ok(QuantizePlan {
         scheme,
-        element: record.element,
+        element: definition.codes.element(),
         scale: job.rounded_scale_dtype(),
         exponent_bias: if let Some(ScaleCodes::PowersOfTwo { bias, .. }) = codes {
             bias
         } else {
             0
         },
-        candidates: codes.filter(|_| job.rule == ScaleRule::Best).map_or(&[], |it| it.candidates()),
+        candidates: codes
+            .filter(|_| job.rule() == ScaleRule::Best)
+            .map_or(&[], |it| it.candidates()),
         amax: job.amax,
         rounding: job.options.rounding,
         index_origin: indices.as_ref().map_or(0, |indices| indices.origin),
@@ -74,11 +104,12 @@ pub fn plan_dequantize(
     target: &Layout,
 ) -> Result<DequantizePlan> {
     target.check_writable()?;
+    check_device_scheme(job.scheme)?;
     job.check(parts, target)?;
     Ok(DequantizePlan {
         scheme: job.scheme,
-        element: job.scheme.record().element,
-        scale: super::decode::scale_dtype(scales),
+        element: job.scheme.definition().codes.element(),
+        scale: job.scale_dtype(scales),
         global_scale: job.global_scale,
     })
 }

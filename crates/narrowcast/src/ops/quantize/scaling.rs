@@ -1,16 +1,19 @@
-//! The values of a block whose codes and scales are known.
+//! The decoder of every scheme: the values of a block whose codes and scales are known.
 
 use std::ops::Range;
 
+use super::definition::{Codes, Definition, Groups, Offsets, Scales};
+use super::records::RecordReader;
 use super::spread::Spread;
 use crate::dtype::DType;
-use crate::exec::{self, Grouping, Scratch};
+use crate::exec::{self, Cuts, Grouping, Scratch};
 use crate::kernel::scaled::GroupTable;
 use crate::kernel::{BlockNoise, EVERY_BYTE, Factor, Io, Kernel, Operation, Recipe};
-use crate::simd::{Input, Isa, Output};
+use crate::simd::{Input, Isa, LINE, Output};
 
-/// Rounds each exact `element * scale / global` to nearest-even.
+/// Rounds each exact value to nearest-even.
 pub(super) struct Scaling {
+    pub definition: Definition,
     recipe: Recipe,
     grouping: Grouping,
     scale_dtype: DType,
@@ -29,33 +32,42 @@ enum Lookup {
 /// The fewest elements of such a group.
 const WORTH_A_ROW: usize = 128;
 
-/// A task's kernels and buffers for a [`Scaling`].
+/// A task's kernels and buffers for a [`Scaling`]. Those that the scheme does not need are empty.
 pub(super) struct Scaler<'a> {
     scaling: &'a Scaling,
     kernel: Kernel<'static>,
     own_table: Option<Box<GroupTable>>,
-    decode_scales: Kernel<'static>,
-    scales: &'a mut [f32],
+    records: RecordReader<'a>,
+    levels: &'a mut [u8],
+    /// The levels less their zero points.
+    centred: &'a mut [i16],
     spread: Spread<'a, f32>,
+    spread_offsets: Option<Spread<'a, f32>>,
     spread_codes: Spread<'a, u8>,
 }
 
 impl Scaling {
-    /// For `len` elements in all.
+    /// For a tensor of `shape`, which is not empty, with records of `scale_dtype`.
     pub fn new(
         isa: Isa,
-        [element, scale_dtype, target]: [DType; 3],
-        grouping: Grouping,
+        definition: Definition,
+        [scale_dtype, target]: [DType; 2],
+        shape: &[usize],
         global: Option<f32>,
-        len: usize,
     ) -> Self {
-        let (operation, factor) = match global {
-            Some(global) => (Operation::Divide, Factor::Last(global)),
-            None => (Operation::Multiply, Factor::None),
+        let Definition { codes, groups, scales, offsets } = definition;
+        let operation =
+            if scales == Scales::UnderGlobal { Operation::Divide } else { Operation::Multiply };
+        let element = if offsets == Offsets::ZeroPoints { DType::I16 } else { codes.element() };
+        let origin = if let Scales::Multiples { .. } = scales { DType::F32 } else { scale_dtype };
+        let grouping = groups.over(shape);
+        let (operand, factor) =
+            (Spread::<f32>::operand(grouping, origin), global.map_or(Factor::None, Factor::Last));
+        let recipe = Recipe {
+            addend: matches!(offsets, Offsets::Added | Offsets::Subtracted).then_some(operand),
+            ..Recipe::cast(isa, element, target).with(operation, operand, factor)
         };
-        let operand = Spread::<f32>::operand(grouping, scale_dtype);
-        let recipe = Recipe::cast(isa, element, target).with(operation, operand, factor);
-        let lookup = if !GroupTable::serves(&recipe, len) {
+        let lookup = if !GroupTable::serves(&recipe, shape.iter().product()) {
             Lookup::None
         } else if scale_dtype.bits() == 8 {
             let table = || GroupTable::of_every_scale(&recipe, scale_dtype);
@@ -65,27 +77,50 @@ impl Scaling {
         } else {
             Lookup::None
         };
-        Self { recipe, grouping, scale_dtype, lookup }
+        Self { definition, recipe, grouping, scale_dtype, lookup }
+    }
+
+    /// Blocks with whole records, whose buffers fit a task's scratch memory.
+    pub fn cuts(&self, shape: &[usize]) -> Cuts {
+        const ROOM: usize = 4096;
+        let room = match (self.grouping.has_aligned_groups(), self.definition.offsets) {
+            (true, _) => ROOM,
+            (false, Offsets::None) => ROOM / 2,
+            (false, _) => ROOM / 4,
+        };
+        match self.definition.blocks() {
+            Groups::Tensor => Cuts::even(ROOM),
+            blocks => Cuts::of_groups(blocks.over(shape), room, 1),
+        }
     }
 
     /// For blocks of at most `longest` elements.
     pub fn scaler<'a, 's: 'a>(&'a self, longest: usize, scratch: &mut Scratch<'s>) -> Scaler<'a> {
-        let (recipe, isa) = (&self.recipe, self.recipe.isa);
-        let spread = Spread::new(isa, self.grouping, longest, scratch);
+        let (Self { definition, recipe, grouping, .. }, isa) = (self, self.recipe.isa);
+        let spread = Spread::new(isa, *grouping, longest, scratch);
+        let room = |needed: bool| if needed { longest.next_multiple_of(LINE) } else { 0 };
         Scaler {
             scaling: self,
             kernel: Kernel::new(recipe),
             own_table: matches!(self.lookup, Lookup::EachGroup).then(GroupTable::empty),
-            decode_scales: Kernel::new(&Recipe::cast(isa, self.scale_dtype, DType::F32)),
-            scales: scratch.take(spread.most_groups()),
+            records: RecordReader::new(
+                isa,
+                *definition,
+                self.scale_dtype,
+                spread.most_groups(),
+                scratch,
+            ),
+            levels: scratch.take(room(matches!(definition.codes, Codes::Fields(_)))),
+            centred: scratch.take(room(definition.offsets == Offsets::ZeroPoints)),
             spread,
-            spread_codes: Spread::new(isa, self.grouping, longest, scratch),
+            spread_offsets: recipe.addend.map(|_| Spread::new(isa, *grouping, longest, scratch)),
+            spread_codes: Spread::new(isa, *grouping, longest, scratch),
         }
     }
 }
 
 impl Scaler<'_> {
-    /// Writes the values of `block`, whose groups have the `stored` scales.
+    /// Writes the values of `block`, whose groups have the `stored` records.
     #[inline]
     pub fn run(
         &mut self,
@@ -94,31 +129,48 @@ impl Scaler<'_> {
         stored: &[u8],
         output: Output<'_>,
     ) {
-        let run = |kernel: &Kernel<'_>, scales: &[u8]| {
-            let inputs = [codes, Input::cached(scales)];
-            kernel.run(Io::new(block.len(), &inputs, BlockNoise::NONE, output));
+        let Scaling { definition, recipe, grouping, lookup, .. } = self.scaling;
+        let run = |kernel: &Kernel<'_>, inputs: &[Input<'_>]| {
+            kernel.run(Io::new(block.len(), inputs, BlockNoise::NONE, output));
         };
-        let Scaling { recipe, scale_dtype, lookup, .. } = self.scaling;
         if let (Lookup::EveryScale(table), true) = (lookup, recipe.source.is_packed()) {
-            return run(&table.instead_of(&self.kernel), self.spread_codes.over(block, stored));
+            let rows = Input::cached(self.spread_codes.over(block, stored));
+            return run(&table.instead_of(&self.kernel), &[codes, rows]);
         }
-        let scales = &mut self.scales[..scale_dtype.count(stored.len())];
-        let (count, bytes) = (scales.len(), bytemuck::cast_slice_mut(scales));
-        match scale_dtype {
-            DType::F32 => bytes.copy_from_slice(stored),
-            _ => self.decode_scales.run_cached(count, stored, BlockNoise::NONE, bytes),
+        let [scales, offsets] = self.records.read(stored);
+        let mut codes = codes;
+        if let Codes::Fields(levels) = definition.codes {
+            levels.decode(recipe.isa, codes.bytes, self.levels);
+            codes = Input::cached(&self.levels[..block.len()]);
+        }
+        if definition.offsets == Offsets::ZeroPoints {
+            for (part, group) in grouping.parts(block) {
+                let zero = i16::from(offsets[group] as i8);
+                let pairs = self.centred[part.clone()].iter_mut().zip(&codes.bytes[part]);
+                pairs.for_each(|(centred, &level)| *centred = i16::from(level as i8) - zero);
+            }
+            codes = Input::cached(bytemuck::cast_slice(&self.centred[..block.len()]));
         }
         let fits = || scales.iter().fold(true, |all, &scale| all & GroupTable::holds_e4m3(scale));
         match (lookup, &mut self.own_table) {
             (Lookup::EveryScale(table), _) if fits() => {
-                run(&table.instead_of(&self.kernel), self.spread_codes.over(block, stored));
+                let rows = Input::cached(self.spread_codes.over(block, stored));
+                run(&table.instead_of(&self.kernel), &[codes, rows]);
             }
-            (_, Some(table)) if count <= GroupTable::ROWS && fits() => {
+            (_, Some(table)) if scales.len() <= GroupTable::ROWS && fits() => {
                 table.fill(&self.kernel, bytemuck::cast_slice(scales));
-                let rows = self.spread_codes.over(block, &EVERY_BYTE[..count]);
-                run(&table.instead_of(&self.kernel), rows);
+                let rows = self.spread_codes.over(block, &EVERY_BYTE[..scales.len()]);
+                run(&table.instead_of(&self.kernel), &[codes, Input::cached(rows)]);
             }
-            _ => run(&self.kernel, bytemuck::cast_slice(self.spread.over(block, scales))),
+            _ => {
+                let offsets = self
+                    .spread_offsets
+                    .as_mut()
+                    .map_or(&[][..], |spread| spread.over(block, offsets));
+                let [scales, offsets] = [self.spread.over(block, scales), offsets]
+                    .map(|spread| Input::cached(bytemuck::cast_slice(spread)));
+                run(&self.kernel, &[codes, scales, offsets]);
+            }
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Reductions: exact sums, means and dot products, and the largest magnitude.
 
 mod axes;
+mod decoded;
 mod exact;
 mod maxima;
 mod parts;
@@ -9,6 +10,7 @@ mod scales;
 mod sums;
 
 use self::axes::{Arranged, Axes, with_last};
+use self::decoded::DecodedSums;
 use self::round::Rounder;
 use self::scales::Scales;
 use self::sums::Sums;
@@ -17,7 +19,7 @@ use super::quantize::check_source;
 use super::{Cast, Dequantize, Options, Quantized};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::view::{AsView, AsViewMut, PerAxis, Tensor, View, ViewMut};
+use crate::view::{AsView, AsViewMut, PerAxis, View, ViewMut};
 
 /// The exact sum of all elements, rounded once to nearest-even into a `target` of one element.
 ///
@@ -344,18 +346,31 @@ impl Reduce {
         [codes, scales, b]: [&View<'_>; 3],
         output: &mut ViewMut<'_>,
     ) -> Result<()> {
-        let mut copies: [Option<Tensor>; 2] = [None, None];
-        let rows = decoder.rows(codes, scales, &mut copies)?;
-        let (shape, place) =
-            (rows.elements.shape(), self.find_axes(rows.elements.shape(), Some(b.shape()))?.1);
+        let (mut codes_copy, mut scales_copy) = (None, None);
+        let rows = decoder.rows(codes, scales, &mut scales_copy)?;
+        let (shape, place) = (&rows.shape, self.find_axes(&rows.shape, Some(b.shape()))?.1);
         ensure!(
             place.is_some_and(|[place, _]| place + 1 == shape.len()),
             Index,
             "a quantized operand's groups run along its last axis, so vecdot must too; dequantize it first"
         );
-        self.arranged(&rows.elements, Some(b), true, |axes, arranged| {
-            let scales = Scales::new(&rows, &axes.result_shape())?;
-            self.write_sums((axes, arranged), Some(&scales), rows.divisor, output)
+        if let Some(elements) = rows.elements(&mut codes_copy)? {
+            return self.arranged(&elements, Some(b), true, |axes, arranged| {
+                let scales = Scales::new(&rows, &axes.result_shape())?;
+                self.write_sums((axes, arranged), Some(&scales), rows.divisor(), output)
+            });
+        }
+        let (options, stand_in) = (&self.options, View::scalar(&0u8).broadcast(shape)?);
+        self.arranged(&stand_in, Some(b), true, |axes, Arranged { reduction, sources }| {
+            axes.check_output(output.shape())?;
+            let rounder = &Rounder::new(options, output.dtype(), axes.terms(), 1.0)?;
+            let rows = rows.decoder(options.execution.isa, &axes.result_shape())?;
+            let sums =
+                DecodedSums { options, rows, other: &sources[1], terms: axes.terms(), rounder };
+            let indices = options.row_major_indices(output.shape())?;
+            reduction.run(&sums, (output, options.rounding, indices), &|sums, noise, output| {
+                rounder.write(sums, noise, output)
+            })
         })
     }
 
