@@ -22,7 +22,7 @@ use crate::view::{AsView, AsViewMut, Layout, Sink, Source, View, ViewMut};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Dequantize {
-    options: Options,
+    pub(super) options: Options,
     pub(super) scheme: Scheme,
     pub(super) global_scale: Option<f32>,
 }
@@ -70,7 +70,10 @@ impl Dequantize {
         target: &mut ViewMut<'_>,
     ) -> Result<()> {
         self.check([codes.layout(), scales.layout()], target.layout())?;
-        self.restore(codes, scales, target)
+        match self.scheme.within_rotation() {
+            Some(inner) => self.run_rotated(inner, [codes, scales], target),
+            None => self.restore(codes, scales, target),
+        }
     }
 
     pub(super) fn check(&self, parts: [&Layout; 2], target: &Layout) -> Result<()> {
@@ -79,7 +82,8 @@ impl Dequantize {
     }
 
     /// Checks that these are the parts of a tensor of `shape`.
-    pub(super) fn check_parts(&self, [codes, scales]: [&Layout; 2], shape: &[usize]) -> Result<()> {
+    #[doc(hidden)]
+    pub fn check_parts(&self, [codes, scales]: [&Layout; 2], shape: &[usize]) -> Result<()> {
         let scheme = self.scheme;
         // Other writers type the same bytes differently.
         let stored = match (scheme.definition().scales.dtype(), scales.dtype()) {
@@ -95,8 +99,10 @@ impl Dequantize {
             "{scheme} {} global scale",
             if scheme.has_global_scale() { "needs its" } else { "has no" }
         );
+        // Tools give a weight of zeros the factor 0.
+        let is_zero_factor = global == 0.0 && scheme.definition().scales == Scales::TimesGlobal;
         ensure!(
-            global.is_finite() && global > 0.0,
+            global.is_finite() && global > 0.0 || is_zero_factor,
             Option,
             "a global scale is positive and finite, not {global}"
         );

@@ -28,6 +28,9 @@ pub struct Definition {
     pub scales: Scales,
     /// What a group has beside its scale.
     pub offsets: Offsets,
+    /// The codes stand for a Hadamard rotation of each run of so many elements. It is a power of 4,
+    /// and 1 for none.
+    pub rotation: usize,
 }
 
 /// What a code stands for.
@@ -143,12 +146,17 @@ impl Scales {
 impl Definition {
     /// One without offsets.
     pub const fn new(codes: Codes, groups: Groups, scales: Scales) -> Self {
-        Self { codes, groups, scales, offsets: Offsets::None }
+        Self { codes, groups, scales, offsets: Offsets::None, rotation: 1 }
     }
 
     /// The same with these offsets.
     pub const fn with(self, offsets: Offsets) -> Self {
         Self { offsets, ..self }
+    }
+
+    /// The same with this rotation.
+    pub const fn rotated(self, rotation: usize) -> Self {
+        Self { rotation, ..self }
     }
 
     /// Which elements share a record.
@@ -171,6 +179,7 @@ impl Definition {
     /// The length of the last axis must be a multiple of this.
     pub const fn column_multiple(self) -> usize {
         match (self.codes, self.blocks()) {
+            _ if self.rotation > 1 => self.rotation,
             (Codes::Fields(_), Groups::Runs(width)) => width,
             (_, Groups::Runs(width)) if !may_end_short(width) => width,
             (codes, _) => codes.packing().0,

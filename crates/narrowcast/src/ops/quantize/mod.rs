@@ -14,6 +14,7 @@ mod plain;
 #[doc(hidden)]
 pub(super) mod plan;
 mod records;
+mod rotation;
 mod rows;
 mod scaling;
 mod scheme;
@@ -242,7 +243,10 @@ impl Quantize {
         self.check_view(&source)?;
         decode::check_values(target.dtype(), "fake_quantize")?;
         same_shape(source.shape(), target.shape())?;
-        fake::run(self, &source, &mut target)
+        match self.scheme.within_rotation() {
+            Some(_) => self.fake_rotated(&source, &mut target),
+            None => fake::run(self, &source, &mut target),
+        }
     }
 
     /// Reports what quantizing `source` would lose, by comparing it with its decoded values in f32.
@@ -259,7 +263,12 @@ impl Quantize {
     pub fn loss(&self, source: &(impl AsView + ?Sized)) -> Result<Loss> {
         let source = source.as_view();
         self.check_view(&source)?;
-        fake::loss(self, &source)
+        if self.scheme.within_rotation().is_none() {
+            return fake::loss(self, &source);
+        }
+        let mut restored = Tensor::zeros(DType::F32, source.shape())?;
+        self.fake_rotated(&source, &mut restored.view_mut())?;
+        super::measure::measure_pair(&self.options, &source, &restored.view())
     }
 
     fn rule(&self) -> ScaleRule {
@@ -284,7 +293,10 @@ impl Quantize {
             shape,
             [(codes.dtype(), codes.shape()), (scales.dtype(), scales.shape())],
         )?;
-        encode::run(self, source, codes, scales)
+        match scheme.within_rotation() {
+            Some(inner) => self.run_rotated(inner, source, codes, scales),
+            None => encode::run(self, source, codes, scales),
+        }
     }
 
     fn check(&self, source: DType) -> Result<()> {

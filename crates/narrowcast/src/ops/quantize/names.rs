@@ -1,7 +1,8 @@
 //! The names of schemes, also of those that have no row of their own.
 //!
 //! Such a name spells the definition: the codes, the groups, and perhaps a last word, as in
-//! `int4-g256`, `int8-channel-zero`, `e5m2-b64x128` or `e2m1-g16-factor`.
+//! `int4-g256`, `int8-channel-zero`, `e5m2-b64x128` or `e2m1-g16-factor`. `int8-convrot` may
+//! end with the length of its rotation.
 
 use std::fmt;
 use std::str::FromStr;
@@ -30,7 +31,14 @@ const ENDINGS: [(&str, (Scales, Offsets)); 4] = [
 const LONGEST_SIDE: usize = 1 << 24;
 
 fn spell(definition: Definition) -> Option<String> {
-    let Definition { codes, groups, scales, offsets } = definition;
+    let Definition { codes, groups, scales, offsets, rotation } = definition;
+    if rotation != 1 {
+        let is_sound = definition.rotated(1) == Scheme::Int8Channel.definition()
+            && (1..=8).any(|power| rotation == 4usize.pow(power));
+        let name = Scheme::INT8_CONVROT.name();
+        let is_usual = definition == Scheme::INT8_CONVROT.definition();
+        return is_sound.then(|| if is_usual { name.into() } else { format!("{name}{rotation}") });
+    }
     let (first, _) = CODES.iter().find(|(_, known)| *known == codes)?;
     let (ending, _) = ENDINGS.iter().find(|(_, known)| *known == (scales, offsets))?;
     let (groups, sides) = match groups {
@@ -47,6 +55,14 @@ fn spell(definition: Definition) -> Option<String> {
 }
 
 fn read(name: &str) -> Option<Definition> {
+    if let Some(length) = name.strip_prefix(Scheme::INT8_CONVROT.name()) {
+        let usual = Scheme::INT8_CONVROT.definition();
+        return if length.is_empty() {
+            Some(usual)
+        } else {
+            length.parse().ok().map(|it| usual.rotated(it))
+        };
+    }
     let (first, rest) = name.split_once('-')?;
     let (groups, ending) = rest.split_at(rest.find('-').unwrap_or(rest.len()));
     let &(_, codes) = CODES.iter().find(|(known, _)| *known == first)?;
@@ -59,7 +75,7 @@ fn read(name: &str) -> Option<Definition> {
             None => Groups::Runs(groups.strip_prefix('g')?.parse().ok()?),
         },
     };
-    Some(Definition { codes, groups, scales, offsets })
+    Some(Definition::new(codes, groups, scales).with(offsets))
 }
 
 impl Scheme {

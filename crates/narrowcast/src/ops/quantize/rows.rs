@@ -8,7 +8,7 @@ use super::Dequantize;
 use super::definition::{Codes, Definition, Groups, Offsets, Scales};
 use super::scaling::Scaling;
 use crate::dtype::DType;
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::exec::Scratch;
 use crate::exec::reduce::Fetcher;
 use crate::simd::{Input, Isa, Output};
@@ -39,6 +39,12 @@ impl Dequantize {
         let (definition, shape) =
             (self.scheme.definition(), self.scheme.shape_of_codes(codes.shape()));
         self.check_parts([codes.layout(), scales.layout()], &shape)?;
+        ensure!(
+            self.scheme.within_rotation().is_none(),
+            Option,
+            "the codes of {} are rotated, so dequantize them first",
+            self.scheme
+        );
         let (width, groups, by_rows) = match (definition.blocks(), scales.shape()) {
             (Groups::Runs(width), _) => (width, definition.groups, scales.clone()),
             (Groups::Tiles([height, width]), &[bands, records]) => {

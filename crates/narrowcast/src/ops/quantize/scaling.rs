@@ -55,7 +55,7 @@ impl Scaling {
         shape: &[usize],
         global: Option<f32>,
     ) -> Self {
-        let Definition { codes, groups, scales, offsets } = definition;
+        let Definition { codes, groups, scales, offsets, .. } = definition;
         let operation =
             if scales == Scales::UnderGlobal { Operation::Divide } else { Operation::Multiply };
         let element = if offsets == Offsets::ZeroPoints { DType::I16 } else { codes.element() };

@@ -40,6 +40,7 @@ macro_rules! schemes {
             pub const fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $name,)*
+                    Self::Other(Definition { rotation: 256, .. }) => "int8-convrot",
                     Self::Other(_) => "other",
                 }
             }
@@ -204,7 +205,7 @@ impl Scheme {
 
     /// Fails for a scheme that is only decoded.
     pub(super) fn check_encodes(self) -> Result<()> {
-        let Self::Other(Definition { codes, groups, scales, offsets }) = self else {
+        let Self::Other(Definition { codes, groups, scales, offsets, rotation: 1 }) = self else {
             return Ok(());
         };
         let fits = matches!((codes, groups), (Fields(_), Runs(width)) if fit::takes_width(width));
