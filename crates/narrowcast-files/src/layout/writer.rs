@@ -1,6 +1,6 @@
 //! What a layout needs in order to be written.
 
-use narrowcast::{DType, Scheme};
+use narrowcast::{DType, Isa, Scheme};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::{LAYOUTS, split_name};
@@ -50,6 +50,7 @@ pub struct QuantizedTile<'a> {
     pub codes: (DType, &'a [u8]),
     pub scales: (DType, &'a [u8]),
     pub global_scale: Option<f32>,
+    pub isa: Isa,
 }
 
 impl QuantizedTile<'_> {

@@ -174,7 +174,7 @@ impl Buffers {
         };
         let codes = (code_layout.dtype(), &*self.data);
         (settings.writer.write_tile)(
-            &QuantizedTile { weight, tile, codes, scales, global_scale },
+            &QuantizedTile { weight, tile, codes, scales, global_scale, isa },
             write,
         )?;
         Ok(loss)

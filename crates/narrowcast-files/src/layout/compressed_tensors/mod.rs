@@ -80,7 +80,7 @@ fn entries(weight: &QuantizedWeight) -> Result<Vec<Entry>> {
 }
 
 fn write_tile(quantized: &QuantizedTile, write: &mut WritePart) -> Result<()> {
-    let &QuantizedTile { weight, tile, codes, scales, global_scale } = quantized;
+    let &QuantizedTile { weight, tile, codes, scales, global_scale, .. } = quantized;
     let scheme = weight.scheme;
     write(0, &tile.coarsened(schemes::code_cell(scheme)), codes.0, codes.1)?;
     write(1, &tile.coarsened(schemes::scale_cell(scheme)), scales.0, scales.1)?;

@@ -1,6 +1,8 @@
 //! GGUF's blocks. NVFP4's global factor is a tensor `P.scale` beside `P.weight`.
 
 mod blocks;
+mod pieces;
+mod values;
 mod write;
 
 use narrowcast::DType;
@@ -36,7 +38,7 @@ fn find(codes: &Stored, neighbours: &Neighbours) -> Result<Option<Scaling>> {
         let variant = format!("a {} scale of shape {:?}", factors.encoding, factors.shape);
         return Err(LAYOUT.refuse(variant));
     }
-    Ok(blocks::decoder(block).map(|_| Scaling {
+    Ok(values::decoder(block).map(|_| Scaling {
         decoder: Decoder::Blocks,
         name: codes.name.clone(),
         shape: codes.shape.clone(),
@@ -53,7 +55,7 @@ pub fn decode(
 ) -> Result<Option<Vec<f64>>> {
     let Encoding::Blocks(block) = codes.encoding else { unreachable!("`find` saw blocks") };
     let bytes = files.read_bytes(codes, &tile.in_blocks(block.values(), block.bytes()), buffer)?;
-    blocks::decoder(block).expect("`find` saw a decoder")(bytes, values, isa);
+    values::decoder(block).expect("`find` saw a decoder")(bytes, values, isa);
     let Some(factors) = scales.first() else { return Ok(None) };
     let mut experts = Tile::whole(&[factors.len()]);
     if factors.len() > 1 {
