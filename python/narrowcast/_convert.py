@@ -17,6 +17,7 @@ def convert(
     target: str | os.PathLike[str],
     to: Format = "bf16",
     *,
+    loader: str | Iterable[str] = (),
     source_dtype: Format = None,
     shape: Iterable[int] | None = None,
     rounding: str = "nearest-even",
@@ -41,8 +42,10 @@ def convert(
     The target appears whole or not at all. Keywords mean what the command's flags do.
 
     Args:
-        to: A format, or a scheme such as "nvfp4": in a folder for transformers, in a lone file for
-            ComfyUI, or in GGUF for llama.cpp.
+        to: A format, or a scheme such as "nvfp4".
+        loader: The programs that must run the output (`--for`): "transformers", "vllm", "sglang",
+            "diffusers", "comfyui", "llama.cpp", "ollama", or "none" for one of your own. The
+            default follows from the kind of output, and the report's "loaders" say what it was.
         source_dtype: The format of a .raw file, of NumPy arrays that do not state their own, or of
             a checkpoint's narrow tensors that have no scale (`--from`).
         shape: The shape of a .raw file. Without one, it is a vector.
@@ -52,12 +55,13 @@ def convert(
         keep: Globs that name tensors to leave as they are.
         set: Globs, each with another format or scheme for the tensors that it names. The last
             match wins.
-        rest: The format for the float tensors that a scheme leaves alone.
+        rest: The format for the float tensors that a scheme leaves alone. None gives 16 bits to
+            those that have more.
         activations: "dynamic" or "none": whether engines quantize the inputs of FP8 layers too.
-            None means "dynamic" where vLLM or SGLang needs it.
-        expert_global_scale: Fit NVFP4's global scale to each expert. vLLM and SGLang apply it, and
-            transformers computes nonsense.
-        scale_rule: As in `quantize`. In GGUF the default is "best".
+            None means "dynamic" where a loader needs it.
+        expert_global_scale: Insist that NVFP4's global scale is fitted to each expert. That is the
+            default unless transformers is among the loaders.
+        scale_rule: As in `quantize`, but the default is "best".
         tensor: The one tensor to take from a checkpoint, or the name for a lone array.
         dry_run: Report, and write nothing. A tensor that would be refused raises nothing: its
             "fate" is "refused".
@@ -70,14 +74,15 @@ def convert(
         The report that `--json` prints, with an entry for each tensor under "tensors".
 
     Warns:
-        UserWarning: For each of the report's "warnings", which say where the output will not work.
+        UserWarning: For each of the report's "warnings", which tell of an unexpected loss.
 
     Raises:
         FileNotFoundError: `source`, or the folder to write into, does not exist.
         FileExistsError: `target` exists, and may not be replaced.
         OSError: Reading or writing fails.
-        ValueError: The input is damaged or unsupported, an option does not suit it, there is no
-            such device, or a value would overflow or be lost.
+        ValueError: The input is damaged or unsupported, an option does not suit it or has no
+            effect, a loader would not run the output, there is no such device, or a value would
+            overflow or be lost.
         RuntimeError: The device's driver is missing or fails.
 
     Example:
@@ -104,6 +109,7 @@ def convert(
         source,
         target,
         to=to,
+        loaders=[loader] if isinstance(loader, str) else list(loader),
         source_dtype=source_dtype,
         shape=lengths,
         options=_native.make_options(threads, rounding, "standard" if refuse else policy, seed),

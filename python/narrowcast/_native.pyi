@@ -267,6 +267,7 @@ def convert(
     set: list[tuple[str, Format]],
     rest: Format,
     activations: str | None,
+    loaders: list[str],
     expert_global_scale: bool,
     scale_rule: str | None,
     tensor: str | None,

@@ -18,17 +18,17 @@ fp8_and_fp4 = pytest.mark.parametrize("scheme", ["fp8-channel", "nvfp4"])
 @fp8_and_fp4
 def test_t5_translates(cli, download, tmp_path, scheme):
     folder = tmp_path / "t5"
-    assert not cli("convert", download("google-t5/t5-small"), folder, "--to", scheme)["warnings"]
+    cli("convert", download("google-t5/t5-small"), folder, "--to", scheme)
     tokenizer = AutoTokenizer.from_pretrained(folder)
     inputs = tokenizer("translate English to German: The house is wonderful.", return_tensors="pt")
     output = AutoModelForSeq2SeqLM.from_pretrained(folder).generate(**inputs, max_new_tokens=10)
     assert tokenizer.decode(output[0], skip_special_tokens=True) == "Das Haus ist wunderbar."
 
 
-@fp8_and_fp4
+@pytest.mark.parametrize("scheme", ["f16", "fp8-channel", "nvfp4"])
 def test_whisper_generates_from_its_processors_features(cli, download, tmp_path, scheme):
     scaled, decoded = tmp_path / "scaled", tmp_path / "decoded"
-    assert not cli("convert", download("openai/whisper-tiny"), scaled, "--to", scheme)["warnings"]
+    cli("convert", download("openai/whisper-tiny"), scaled, "--to", scheme)
     cli("convert", scaled, decoded, "--to", "f32")
     tone = np.sin(np.arange(16_000) * 0.2)
     inputs = AutoProcessor.from_pretrained(scaled)(tone, sampling_rate=16_000, return_tensors="pt")
@@ -44,12 +44,11 @@ def test_whisper_generates_from_its_processors_features(cli, download, tmp_path,
 
 @pytest.mark.parametrize(
     ("recipe", "least_similarity", "most_mb"),
-    [("fp8-channel", 0.995, 60), ("nvfp4", 0.95, 56), ("nvfp4 --rest bf16", 0.95, 31.5)],
+    [("fp8-channel", 0.995, 36), ("nvfp4", 0.95, 31.5), ("nvfp4 --set *query*=mxfp8", 0.95, 36)],
 )
 def test_sentence_transformers_encodes(cli, download, tmp_path, recipe, least_similarity, most_mb):
     original = download("sentence-transformers/all-MiniLM-L6-v2")
     report = cli("convert", original, tmp_path / "scaled", "--to", *recipe.split())
-    assert not report["warnings"]
     assert report["output_bytes"] < most_mb * 1e6
     sentences = ["The river floods in spring.", "Compilers turn source into machine code."]
     result, expected = (

@@ -129,9 +129,9 @@ def describe(writer):
         ("f32", 0, "F32 F32 F32 F32 F32 F32 F32 F32 F32"),
         ("f16", 1, "F16 F32 F16 F32 F32 F16 F16 F16 F16"),
         ("bf16", 32, "BF16 F32 BF16 F32 F32 BF16 BF16 BF16 BF16"),
-        ("q8_0", 7, "Q8_0 F32 Q8_0 F32 F32 Q8_0 Q8_0 F32 Q8_0"),
-        ("mxfp4", 38, "Q8_0 F32 MXFP4 F32 F32 MXFP4 MXFP4 F32 Q8_0"),
-        ("nvfp4", 39, "Q8_0 F32 NVFP4 F32 F32 NVFP4 Q8_0 F32 Q8_0"),
+        ("q8_0", 7, "Q8_0 F32 Q8_0 F32 F32 Q8_0 Q8_0 F16 Q8_0"),
+        ("mxfp4", 38, "Q8_0 F32 MXFP4 F32 F32 MXFP4 MXFP4 F16 Q8_0"),
+        ("nvfp4", 39, "Q8_0 F32 NVFP4 F32 F32 NVFP4 Q8_0 F16 Q8_0"),
     ],
 )
 def test_each_tensor_gets_its_type_and_the_metadata_passes(cli, tmp_path, to, file_type, types):
@@ -182,7 +182,7 @@ def test_a_scale_that_llama_cpp_would_ignore_is_not_needed(cli, tmp_path):
     [(kind, values)] = read(tmp_path / "b.gguf").values()
     assert kind == "NVFP4"
     assert np.linalg.norm(values - original) < 0.1 * np.linalg.norm(original)
-    assert ["no global scale" in note for note in report["notes"]] == [True]
+    assert "no global scale" in report["notes"][-1]
 
 
 @pytest.mark.parametrize(
@@ -202,6 +202,56 @@ def test_quirks_of_architectures(cli, tmp_path, architecture, name, shape, sibli
     assert cli("compare", source, target, "--min-sqnr", 18)["matches"]
 
 
+def types_after(cli, source, *options):
+    target = source.with_name("out.gguf")
+    cli("convert", source, target, "--force", "--to", *options)
+    return [tensor.tensor_type.name for tensor in gguf.GGUFReader(target).tensors]
+
+
+def test_only_kinds_that_are_known_to_be_safe_are_narrowed(cli, refusal, tmp_path):
+    shapes = {"v.blk.0.attn_q.weight": (8, 64), "v.patch_embd.weight": (8, 3, 2, 32)}
+    shapes |= {"a.conv1d.1.weight": (8, 4, 32), "mm.input_projection.weight": (8, 64)}
+    shapes |= {"blk.0.new_kind.weight": (8, 64)}
+    tensors = {name: weights(*shape).astype(np.float16) for name, shape in shapes.items()}
+    source = write(tmp_path / "a.gguf", tensors, "clip")
+    assert types_after(cli, source, "bf16") == ["BF16", *["F16"] * 4]
+    assert types_after(cli, source, "q8_0") == ["Q8_0", *["F16"] * 4]
+    assert types_after(cli, source, "f32") == ["F32", "F16", "F16", "F32", "F32"]
+    options = ["q8_0", "--set", "*new_kind*=q8_0"]
+    assert "not known to be safe" in refusal("convert", source, tmp_path / "b", "--to", *options)
+    assert types_after(cli, source, *options, "--for", "none")[-1] == "Q8_0"
+
+
+def test_nvfp4_is_refused_where_it_would_not_load(cli, refusal, tmp_path):
+    tensors = {"token_embd.weight": weights(8, 64), "blk.0.attn_q.weight": weights(8, 64)}
+    source = write(tmp_path / "a.gguf", tensors)
+    command = ["convert", source, tmp_path / "b.gguf", "--to", "nvfp4"]
+    assert "also the head" in refusal(*command, "--set", "token*=nvfp4")
+    assert "ollama loads no file with nvfp4" in refusal(*command, "--for", "ollama")
+    assert types_after(cli, source, "q8_0", "--set", "*=nvfp4") == ["Q8_0", "NVFP4", "F32"]
+
+
+def test_the_keys_of_an_importance_matrix_go_with_its_weights(cli, tmp_path):
+    def describe(writer):
+        writer.add_string("quantize.imatrix.file", "a.imatrix")
+        writer.add_token_list([f"token {number}" for number in range(20_000)])
+
+    source = write(tmp_path / "a.gguf", {"output.weight": weights(8, 64)}, describe=describe)
+    for to, is_kept in {"f32": True, "q8_0": False}.items():
+        cli("convert", source, tmp_path / f"{to}.gguf", "--to", to)
+        after = fields(tmp_path / f"{to}.gguf")
+        assert ("quantize.imatrix.file" in after) == is_kept
+        assert after["tokenizer.ggml.tokens"] == fields(source)["tokenizer.ggml.tokens"]
+
+
+def test_q2_0_is_named(cli, tmp_path):
+    path = write(tmp_path / "a.gguf", {"output.weight": random_blocks(Type.Q4_0, 2, 64)})
+    shape_and_type = struct.pack("<QQI", 64, 2, Type.Q4_0)
+    path.write_bytes(path.read_bytes().replace(shape_and_type, struct.pack("<QQI", 128, 2, 42)))
+    [tensor] = cli("inspect", path)["tensors"]
+    assert (tensor["dtype"], tensor["bytes"]) == ("q2_0", 72)
+
+
 def test_q8_0_refuses_to_overflow(cli, refusal, tmp_path):
     source = write(tmp_path / "a.gguf", {"output.weight": weights(2, 32) * 1e9})
     options = ["convert", source, tmp_path / "b.gguf", "--to", "q8_0"]
@@ -215,11 +265,10 @@ def test_quantized_files_are_quantized_again_with_a_note(cli, tmp_path):
         tmp_path / "b.gguf",
         tmp_path / "c.gguf",
     )
-    options = ["--to", "nvfp4", "--set", "token_embd*=mxfp4", "--set", "*norm*=f16"]
-    [note] = cli("convert", source, first, *options)["notes"]
-    assert "llama.cpp needs it as it is" in note
-    [note] = cli("convert", first, second, "--to", "q8_0", "--keep", "*exps*")["notes"]
-    assert "2 weights were quantized already" in note
+    cli("convert", source, first, "--to", "nvfp4", "--set", "token_embd*=mxfp4")
+    report = cli("convert", first, second, "--to", "q8_0", "--keep", "*exps*")
+    assert "2 weights were quantized already" in report["notes"][-1]
+    assert report["loaders"] == ["llama.cpp"]  # Ollama would not load the experts.
     before, after = read(first), read(second)
     assert (before["token_embd.weight"][0], after["token_embd.weight"][0]) == ("MXFP4", "Q8_0")
     assert before.keys() - after.keys() == {"blk.0.attn_q.scale"}
@@ -230,7 +279,7 @@ def test_quantized_files_are_quantized_again_with_a_note(cli, tmp_path):
 def test_bad_input_is_refused(refusal, tmp_path):
     path, out = tmp_path / "a.gguf", tmp_path / "b.gguf"
     whole = write(path, {"blk.0.ffn_up.weight": weights(4, 64)}, describe=describe).read_bytes()
-    assert "q8_0, mxfp4, nvfp4" in refusal("convert", path, out, "--to", "fp8-tensor")
+    assert "a GGUF file takes" in refusal("convert", path, out, "--to", "fp8-tensor")
     assert "no plain e4m3" in refusal("convert", path, out, "--to", "e4m3")
     save_file({"a": weights(2)}, tmp_path / "model.safetensors")
     for source in (tmp_path, tmp_path / "model.safetensors"):
@@ -313,3 +362,23 @@ def test_llama_cpp_computes_with_the_weights_that_we_decode(cli, tmp_path, archi
     text = LICENCE.read_text()
     reference = llama_cpp_tools.Reference(tmp_path / "decoded.gguf", text, tmp_path / "run", 256, 1)
     assert reference.divergence(tmp_path / "fp4.gguf") < 0.1 * reference.divergence(source)
+
+
+@pytest.mark.usefixtures("llama_cpp")
+def test_a_quantized_lora_adapter_runs(cli, tmp_path):
+    def describe(writer):
+        writer.add_type("adapter")
+        writer.add_string("adapter.type", "lora")
+        writer.add_float32("adapter.lora.alpha", 32)
+
+    factors = {"blk.0.ffn_up.weight.lora_a": (32, 64), "blk.0.ffn_up.weight.lora_b": (128, 32)}
+    factors = {name: weights(*shape) * 4 for name, shape in factors.items()}
+    adapter = write(tmp_path / "lora.gguf", factors, describe=describe)
+    assert types_after(cli, adapter, "q8_0") == ["Q8_0", "Q8_0"]
+    model = small_model(tmp_path / "a.gguf", "llama", [])
+    reference = llama_cpp_tools.Reference(model, LICENCE.read_text(), tmp_path / "run", 256, 1)
+    reference.options += ["--lora", adapter]
+    effect = reference.divergence(model)
+    reference.expected = reference.predict(model)
+    reference.options[-1] = tmp_path / "out.gguf"
+    assert reference.divergence(model) < 0.01 * effect

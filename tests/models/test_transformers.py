@@ -1,9 +1,10 @@
 """Converted models load in transformers and compute nearly what the originals do."""
 
 import json
+import random
+import shlex
 import subprocess
 import sys
-import traceback
 from pathlib import Path
 
 import pytest
@@ -74,8 +75,7 @@ def test_a_second_scheme_for_one_kind_of_layer_lowers_the_divergence(cli, smollm
     folder, ids, reference = smollm
 
     def divergence_with(*recipe):
-        options = ["--to", "nvfp4", "--scale-rule", "best", "--force", *recipe]
-        assert not cli("convert", folder, tmp_path / "scaled", *options)["warnings"]
+        cli("convert", folder, tmp_path / "scaled", "--to", "nvfp4", "--force", *recipe)
         return divergence(predict(load(AutoModelForCausalLM, tmp_path / "scaled"), ids), reference)
 
     assert divergence_with("--set", "*down_proj*=fp8-channel") < 0.85 * divergence_with()
@@ -132,19 +132,18 @@ def test_sharded_f32_models_of_other_kinds_load(cli, tmp_path, architecture, sch
     assert (result - expected).norm() < 0.03 * expected.norm()
 
 
-def loading_error(cli, tmp_path, original, inputs, *options):
-    """How far the quantized model is from our own decoding of it, and the conversion's report."""
-    original.save_pretrained(tmp_path / "original")
-    report = cli("convert", tmp_path / "original", tmp_path / "scaled", *options)
-    cli("convert", tmp_path / "scaled", tmp_path / "decoded", "--to", "f32")
+def distance_from_our_decoding(cli, kind, folder, inputs):
+    decoded = folder.with_name("decoded")
+    cli("convert", folder, decoded, "--to", "f32", "--force")
     with torch.no_grad():
-        expected = load(type(original), tmp_path / "decoded")(**inputs)[0]
-        try:
-            result = load(type(original), tmp_path / "scaled")(**inputs)[0].float()
-        except (AssertionError, AttributeError, RuntimeError, ValueError):
-            traceback.print_exc()
-            return float("inf"), report
-    return (result - expected).norm() / expected.norm(), report
+        result, expected = (load(kind, each)(**inputs)[0].float() for each in (folder, decoded))
+    return (result - expected).norm() / expected.norm()
+
+
+def loading_error(cli, tmp_path, original, inputs, *options):
+    original.save_pretrained(tmp_path / "original")
+    cli("convert", tmp_path / "original", tmp_path / "scaled", *options)
+    return distance_from_our_decoding(cli, type(original), tmp_path / "scaled", inputs)
 
 
 # 32 does not divide the columns of the tower's fc2, so that is left alone.
@@ -176,10 +175,8 @@ def test_skipped_layers_load_where_the_loader_renames_them(cli, tmp_path, kind, 
         "input_ids": torch.tensor([[3, 4, 99, 99, 99, 99, 5, 6]]),
         "pixel_values": torch.randn(1, 3, 16, 16),
     }
-    options = f"--to mxfp8 --activations none {recipe}".split()
-    error, report = loading_error(cli, tmp_path, original, inputs, *options)
-    assert error < 0.03
-    assert not any("no tensor" in note for note in report["notes"])
+    options = f"--to mxfp8 --for transformers {recipe}".split()
+    assert loading_error(cli, tmp_path, original.bfloat16(), inputs, *options) < 0.03
 
 
 WIDE = SMALL | {"vocab_size": 100, "hidden_size": 256, "intermediate_size": 256}
@@ -215,6 +212,13 @@ MODELS = {
     ),
     "nomic-bert": ("NomicBertModel", WIDE),
     "roberta": ("RobertaModel", WIDE),
+    "gpt2": ("GPT2LMHeadModel", {"vocab_size": 100, "n_embd": 128, "n_layer": 2, "n_head": 2}),
+    "deep-mixtral": ("MixtralForCausalLM", WIDE | {"num_local_experts": 2, "num_hidden_layers": 2}),
+    "t5": (
+        "T5EncoderModel",
+        {"vocab_size": 100, "d_model": 128, "d_ff": 192, "d_kv": 32, "num_layers": 2}
+        | {"num_heads": 2},
+    ),
 }
 
 
@@ -248,10 +252,8 @@ def build(name):
         ("roberta", "nvfp4 --rest bf16"),
     ],
 )
-def test_an_output_without_a_warning_loads(cli, tmp_path, name, recipe):
-    error, report = loading_error(cli, tmp_path, build(name), IDS, "--to", *recipe.split())
-    assert error < 0.03
-    assert not report["warnings"]
+def test_a_recipe_loads(cli, tmp_path, name, recipe):
+    assert loading_error(cli, tmp_path, build(name), IDS, "--to", *recipe.split()) < 0.03
 
 
 @pytest.mark.parametrize(
@@ -259,21 +261,68 @@ def test_an_output_without_a_warning_loads(cli, tmp_path, name, recipe):
     [
         ("mixtral", "fp8-block"),
         ("mixtral", "mxfp8"),
-        ("mixtral", "nvfp4 --expert-global-scale"),
+        ("mixtral", "nvfp4"),
         ("mixtral", "fp8-channel --keep *experts.0.w1*"),
+        ("deep-mixtral", "nvfp4 --keep *layers.0.*"),
         ("kimi-linear", "mxfp4"),
-        ("llama4", "fp8-channel"),
         ("tied-llama", "mxfp4 --set *embed*=fp8-channel"),
-        ("ragged-llama", "mxfp4 --set *down_proj*=fp8-block"),
         ("nomic-bert", "mxfp4 --set *fc2*=fp8-channel"),
         ("falcon", "mxfp4 --set *4h_to_h*=fp8-channel"),
+        ("gpt2", "mxfp4 --set *c_fc*=fp8-channel"),
     ],
 )
-def test_an_output_with_a_warning_about_transformers_does_fail(cli, tmp_path, name, recipe):
-    """Where this test fails, a new transformers has made a warning needless."""
-    error, report = loading_error(cli, tmp_path, build(name), IDS, "--to", *recipe.split())
+def test_a_recipe_that_transformers_fails_on_is_mended(cli, tmp_path, name, recipe):
+    """Where the second half fails, a new transformers has made a rule needless."""
+    original, options = build(name), ["--force", "--to", *recipe.split(), "--for"]
+    assert loading_error(cli, tmp_path, original, IDS, *options, "transformers") < 0.03
+    try:
+        error = loading_error(cli, tmp_path, original, IDS, *options, "none")
+    except (AssertionError, AttributeError, RuntimeError, ValueError):
+        return
     assert not error < 0.03
-    assert any("transformers" in warning for warning in report["warnings"])
+
+
+def test_llama4_is_refused_because_transformers_fails_on_it(cli, refusal, tmp_path):
+    options = ["--to", "fp8-channel", "--for", "none"]
+    with pytest.raises(AssertionError):  # It misses the experts.
+        loading_error(cli, tmp_path, build("llama4"), IDS, *options)
+    assert "--for vllm" in refusal("convert", tmp_path / "original", tmp_path / "x", *options[:2])
+
+
+def draw_recipe(draw, names):
+    def pattern():
+        parts = draw.choice(names).split(".")[:-1]
+        start = draw.randrange(len(parts))
+        return "*" + ".".join(parts[start : start + draw.choice([1, 2, 9])]) + ".*"
+
+    schemes = list(MOST_DIVERGENCE)
+    recipe = ["--to", draw.choice([*schemes, *schemes, "bf16"])]
+    for _ in range(draw.choice([0, 1, 1, 2])):
+        recipe += ["--set", f"{pattern()}={draw.choice([*schemes, 'bf16'])}"]
+    return recipe + ["--keep", pattern()] * draw.choice([0, 0, 1])
+
+
+def test_a_random_recipe_runs_rightly_or_is_refused_with_one_that_does(cli, tmp_path):
+    draws, refusals = 40, []
+    for seed in range(draws):
+        draw = random.Random(seed)
+        name = draw.choice(sorted(MODELS.keys() - {"llama4", "kimi-linear"}))
+        original, source, target = build(name), tmp_path / name, tmp_path / f"scaled-{seed}"
+        original.save_pretrained(source)
+        tensors = load_file(source / "model.safetensors")
+        recipe = draw_recipe(draw, sorted(key for key, it in tensors.items() if it.ndim == 2))
+        command = ["narrowcast", "convert", source, target, *recipe]
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode != 0:
+            refusals.append(done.stderr)
+            assert (done.returncode, target.exists()) == (2, False)
+            command = shlex.split(done.stderr.split("this works: ")[1])
+            subprocess.run(command, capture_output=True, check=True)
+        # With several schemes, transformers rounds the inputs of FP8 layers if the engines do.
+        rounds_inputs = "input_activations" in (target / "config.json").read_text()
+        error = distance_from_our_decoding(cli, type(original), target, IDS)
+        assert error < (0.15 if rounds_inputs else 0.03), (seed, name, recipe)
+    assert len(refusals) <= draws // 4, refusals
 
 
 def test_activations_are_declared_as_compressed_tensors_presets_are(cli, tmp_path):

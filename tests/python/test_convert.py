@@ -78,16 +78,25 @@ def test_a_recipe_does_what_the_flags_do(model, tmp_path):
     assert done.returncode == 0, done.stderr
     recipe = {"*down*": torch.float16, "*.1.mlp*": "fp8-block"}
     for target, pairs in [("b", recipe), ("c", recipe.items())]:
-        with pytest.warns(UserWarning, match='without activations="dynamic"'):
-            report = nc.convert(
-                model, tmp_path / target, "mxfp4", set=pairs, rest=BF16, activations="none"
-            )
+        report = nc.convert(
+            model, tmp_path / target, "mxfp4", set=pairs, rest=BF16, activations="none"
+        )
         assert {row["to"] for row in report["tensors"]} == {"mxfp4", "f16", "fp8-block", "bf16"}
         assert contents(tmp_path / "a") == contents(tmp_path / target)
     with pytest.raises(TypeError, match="map globs to formats"):
         nc.convert(model, tmp_path / "d", "mxfp4", set="*down*=f16")
-    with pytest.raises(ValueError, match="expert_global_scale=True needs nvfp4"):
+    with pytest.raises(ValueError, match="expert_global_scale=True finds no experts"):
         nc.convert(model, tmp_path / "d", "mxfp4", expert_global_scale=True)
+
+
+def test_a_refusal_ends_in_a_call_that_works(model, tmp_path):
+    options = {"keep": ["*.1.*", "typo"], "set": {"*down*": "f16"}, **STOCHASTIC}
+    with pytest.raises(ValueError, match="matches no tensor") as refusal:
+        nc.convert(model, tmp_path / "a", "mxfp4", loader=["vllm", "sglang"], **options)
+    report = eval(str(refusal.value).split("this works: ")[1], {"narrowcast": nc})
+    assert report["loaders"] == ["vllm", "sglang"]
+    assert {row["to"] for row in report["tensors"]} >= {"nvfp4", "f16"}
+    assert nc.convert(model, tmp_path / "b", "mxfp4", loader="none")["loaders"] == ["none"]
 
 
 def test_files(model, tmp_path):

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use narrowcast::{DType, Loss, Overflow, ScaleRule};
-use narrowcast_files::{Activations, Convert, Fate, Report, Target};
+use narrowcast_files::{Activations, Convert, Fate, Loader, Report, Target};
 
 use crate::options::{self, InputOptions, MachineOptions, RoundingOptions};
 use crate::print::{self, Table};
@@ -16,7 +16,7 @@ use crate::{Result, Status};
 #[command(after_help = "Examples:
   narrowcast convert model.safetensors model-bf16.safetensors --to bf16
   narrowcast convert model model-nvfp4 --to nvfp4 --dry-run
-  narrowcast convert model model-fp8 --to fp8-channel --rest bf16")]
+  narrowcast convert model model-fp8 --to fp8-channel --for vllm")]
 pub struct Args {
     /// A model folder, or a safetensors, GGUF, PyTorch, .npz, .npy or .raw file
     #[arg(value_name = "IN")]
@@ -30,11 +30,17 @@ pub struct Args {
     /// mxfp4 and nvfp4
     #[arg(long, value_name = "FORMAT")]
     to: Target,
+    /// The program that will load the output: transformers, vllm, sglang, diffusers, comfyui,
+    /// llama.cpp, ollama, or none for one of your own; may be repeated. The default follows from
+    /// the kind of output
+    #[arg(long = "for", value_name = "LOADER")]
+    loaders: Vec<Loader>,
     #[command(flatten)]
     input: InputOptions,
     #[command(flatten)]
     rounding: RoundingOptions,
-    /// What to do where a value would overflow, or an infinity or a NaN would be lost
+    /// What to do where a value would overflow, an infinity or a NaN would be lost, or a whole
+    /// tensor would become zero
     #[arg(long, value_name = "POLICY", value_enum, default_value_t, ignore_case = true)]
     overflow: Policy,
     /// Leave alone the tensors whose names match; may be repeated
@@ -44,19 +50,20 @@ pub struct Args {
     /// match wins
     #[arg(long, value_name = "GLOB=FORMAT", value_parser = assignment)]
     set: Vec<(String, Target)>,
-    /// Cast the float tensors that a scheme leaves alone, such as embeddings, to f32, bf16 or f16
+    /// Cast the float tensors that a scheme leaves alone, such as embeddings, to f32, bf16 or f16.
+    /// By default, those with more than 16 bits get 16
     #[arg(long, value_name = "FORMAT")]
     rest: Option<DType>,
     /// Whether engines quantize the inputs of FP8 layers too: dynamic or none. The default is
-    /// dynamic where vLLM or SGLang needs it
+    /// dynamic where a loader needs it
     #[arg(long, value_name = "MODE")]
     activations: Option<Activations>,
-    /// Fit nvfp4's global scale to each expert of a mixture of experts. vLLM and SGLang apply that
-    /// scale, but transformers drops it and computes nonsense
+    /// Insist that nvfp4's global scale is fitted to each expert of a mixture of experts. That is
+    /// the default unless transformers is among the loaders
     #[arg(long)]
     expert_global_scale: bool,
-    /// How to choose scales. The MX schemes take even (the default), floor, rceil, ceil or best.
-    /// nvfp4 and q8_0 take amax (the default) or best. In GGUF the default is best
+    /// How to choose scales. The default is best, which searches for the least error. The MX
+    /// schemes also take even, floor, rceil and ceil, and nvfp4 and q8_0 take amax
     #[arg(long, value_name = "RULE")]
     scale_rule: Option<ScaleRule>,
     /// Take only this tensor of a file, or give a .npy or .raw file's array this name
@@ -124,12 +131,13 @@ pub fn run(args: Args) -> Result<Status> {
 
 fn configure(args: &Args) -> Result<Convert> {
     let mut convert = Convert::new(args.to)
-        .rounding(args.rounding.rounding())
+        .rounding(args.rounding.rounding()?)
         .dry_run(args.dry_run)
         .force(args.force)
         .expert_global_scale(args.expert_global_scale)
         .threads(args.machine.threads)
         .isa(options::isa()?);
+    convert = args.loaders.iter().copied().fold(convert, Convert::loader);
     convert = args.keep.iter().fold(convert, Convert::keep);
     convert = args.set.iter().fold(convert, |convert, (pattern, to)| convert.set(pattern, *to));
     convert = args.rest.into_iter().fold(convert, Convert::rest);
@@ -159,7 +167,8 @@ fn table(report: &Report, all: bool) -> Table {
     for (label, tensors) in rows {
         let first = tensors[0];
         let loss = tensors.iter().map(|tensor| tensor.loss).fold(Loss::default(), Loss::merge);
-        let remarks = first.reason.clone().or_else(|| casualties(&loss));
+        let remarks = first.reason.clone().into_iter().chain(casualties(&loss));
+        let remarks = remarks.reduce(|reason, casualties| format!("{reason}; {casualties}"));
         table.row([
             label,
             format!("{:?}", first.shape),
@@ -252,9 +261,8 @@ fn summarize(report: &Report, args: &Args) -> Result<()> {
     if !report.left_out.is_empty() {
         lines.push(format!("left out: {}", report.left_out.join(", ")));
     }
-    if !report.warnings.is_empty() {
-        let warnings = print::counted(report.warnings.len(), "warning");
-        lines.push(format!("{warnings}: the output may not work where you run it"));
+    if !report.loaders.is_empty() {
+        lines.push(format!("loaders: {}", report.loaders.join(", ")));
     }
     lines.iter().try_for_each(|line| print::text(print::escape(line)))
 }

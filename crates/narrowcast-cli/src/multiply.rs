@@ -96,7 +96,7 @@ pub fn run(args: Args) -> Result<Status> {
     let scale = args.scale.unwrap_or(1.0);
     let multiply = Multiply::new()
         .scale(scale)
-        .rounding(args.rounding.rounding())
+        .rounding(args.rounding.rounding()?)
         .overflow(args.overflow)
         .threads(args.machine.threads)
         .isa(options::isa()?);

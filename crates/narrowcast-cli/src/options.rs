@@ -32,20 +32,25 @@ pub struct RoundingOptions {
     #[arg(ignore_case = true)]
     #[arg(value_parser = PossibleValuesParser::new(Rounding::all(0).map(Rounding::name)))]
     rounding: String,
-    /// The seed of stochastic rounding
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    seed: u64,
+    /// The seed of stochastic rounding. The default is 0
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
 }
 
 impl RoundingOptions {
-    pub fn rounding(&self) -> Rounding {
-        Rounding::from_name(&self.rounding, self.seed).expect("clap accepts only the modes' names")
+    pub fn rounding(&self) -> Result<Rounding> {
+        let rounding = Rounding::from_name(&self.rounding, self.seed.unwrap_or_default());
+        match rounding.expect("clap accepts only the modes' names") {
+            stochastic @ Rounding::Stochastic { .. } => Ok(stochastic),
+            _ if self.seed.is_some() => Err("--seed needs --rounding stochastic".into()),
+            other => Ok(other),
+        }
     }
 }
 
 #[derive(clap::Args)]
 pub struct MachineOptions {
-    /// The most threads to use; 0 means one for each core. convert uses at most 16
+    /// The most threads to use; 0 means one for each core
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub threads: usize,
     /// Where to compute: cpu, opencl[:N] or cuda[:N]
@@ -69,7 +74,7 @@ pub struct SurveyOptions {
     /// Print everything as JSON
     #[arg(long)]
     pub json: bool,
-    /// The most threads to use, up to 16; 0 means one for each core
+    /// The most threads to use; 0 means one for each core
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub threads: usize,
 }

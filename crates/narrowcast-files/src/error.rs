@@ -124,6 +124,11 @@ impl Error {
         self
     }
 
+    pub(crate) fn followed_by(mut self, more: impl Into<Message>) -> Self {
+        self.message = self.message.then(more);
+        self
+    }
+
     /// The error's text, with the options that it suggests as an interface writes them.
     #[doc(hidden)]
     pub fn spelled(&self, spelling: Spelling) -> String {

@@ -8,7 +8,7 @@ use crate::json::Document;
 use crate::layout::{self, Assembly, Context, Weight};
 use crate::model::config::Config;
 use crate::model::index::Index;
-use crate::model::quantized::{Layer, Quantized};
+use crate::model::quantized::{Extras, Layer, Quantized};
 use crate::{Monitor, Result};
 
 /// An accepted file, of the container that `name` stands for, must hold its tensors. A file whose
@@ -84,11 +84,12 @@ pub fn config(file: &[u8]) -> Result<()> {
     let mut config = parse(file.to_vec())?;
     let _ = config.is_quantized();
     config.remove_quantization()?;
-    config.require_bf16()?;
+    config.require_dtype(DType::Bf16)?;
     let architecture = config.architecture()?;
     let (module, scheme) = ("q_proj", Some(Scheme::Mxfp4));
-    let layer = Layer { module, role: architecture.role(module), scheme, columns: 32 };
-    let declaration = Quantized::new(&architecture, vec![layer], None).declaration();
+    let role = architecture.role(module);
+    let layer = Layer { module, position: 0, role, scheme, is_usual: true, columns: 32 };
+    let declaration = Quantized::new(&architecture, vec![layer]).declaration(&Extras::default());
     config.set_quantization(&layout::compressed_tensors::declare(&declaration))?;
     let again = parse(config.0.text().into()).expect("our own config");
     assert_eq!((again.dtype()?, again.is_quantized()?), (Some(DType::Bf16), true));

@@ -21,10 +21,11 @@
 #[cfg(target_endian = "big")]
 compile_error!("narrowcast-files writes memory as it is, and safetensors is little-endian");
 
-// Each layer uses only those before it: container, layout, model, command.
+// Each layer uses only those before it: container, layout, model, loader, command.
 mod command;
 mod container;
 mod layout;
+mod loader;
 mod model;
 
 mod error;
@@ -40,6 +41,8 @@ pub use command::convert::{Convert, Cost, Fate, Report, Target, TensorReport};
 pub use command::inspect::{Inspect, Inspection, Statistics, TensorSummary};
 pub use command::multiply::{Factor, MultiplyFiles, Product};
 pub use error::{Error, ErrorKind, Result};
+pub use loader::Loader;
+pub use model::mixes::Mix;
 pub use model::quantized::Activations;
 pub use monitor::Monitor;
 

@@ -20,13 +20,17 @@ pub struct Flag(&'static str, &'static str);
 
 impl Flag {
     pub const ACTIVATIONS: Self = Self("--activations", "activations=");
+    pub const DRY_RUN: Self = Self("--dry-run", "dry_run=True");
     pub const EXPERT_GLOBAL_SCALE: Self = Self("--expert-global-scale", "expert_global_scale=True");
+    pub const FOR: Self = Self("--for", "loader=");
     pub const FORCE: Self = Self("--force", "force=True");
     pub const FROM: Self = Self("--from", "source_dtype=");
     pub const KEEP: Self = Self("--keep", "keep=");
     pub const OVERFLOW: Self = Self("--overflow", "overflow=");
     pub const REST: Self = Self("--rest", "rest=");
+    pub const ROUNDING: Self = Self("--rounding", "rounding=");
     pub const SCALE_RULE: Self = Self("--scale-rule", "scale_rule=");
+    pub const SEED: Self = Self("--seed", "seed=");
     pub const SET: Self = Self("--set", "set=");
     pub const SHAPE: Self = Self("--shape", "shape=");
     pub const TENSOR: Self = Self("--tensor", "tensor=");
@@ -45,8 +49,16 @@ pub enum Piece {
     Named(Flag, String),
     /// `--keep` with each of these patterns.
     Keep(Vec<String>),
-    /// `--set` with each of these patterns, and their format.
-    Set(Vec<String>, String),
+    /// `--set` with each of these patterns and formats.
+    Set(Vec<(String, String)>),
+    /// An option with a text of the user's.
+    Quoted(Flag, String),
+    Number(Flag, u64),
+    Shape(Vec<usize>),
+    /// `--for` with each of these names.
+    For(Vec<&'static str>),
+    /// A whole conversion: its two paths, and then its options.
+    Command(Vec<Piece>),
     /// A path that the user is to pass.
     Argument(String),
 }
@@ -54,6 +66,11 @@ pub enum Piece {
 impl Piece {
     pub fn path(path: &Path) -> Self {
         Self::Argument(path.to_string_lossy().into_owned())
+    }
+
+    /// `--set` with one format for each of the patterns.
+    pub fn set(patterns: Vec<String>, to: impl Display) -> Self {
+        Self::Set(patterns.into_iter().map(|pattern| (pattern, to.to_string())).collect())
     }
 
     fn as_flags(&self) -> String {
@@ -67,8 +84,15 @@ impl Piece {
             Self::Flag(flag) => flag.0.into(),
             Self::Named(flag, name) => format!("{} {name}", flag.0),
             Self::Keep(patterns) => joined(patterns, " ", |pattern| with(Flag::KEEP, pattern)),
-            Self::Set(patterns, to) => {
-                joined(patterns, " ", |pattern| with(Flag::SET, &format!("{pattern}={to}")))
+            Self::Set(pairs) => {
+                joined(pairs, " ", |(pattern, to)| with(Flag::SET, &format!("{pattern}={to}")))
+            }
+            Self::Quoted(flag, text) => with(*flag, text),
+            Self::Number(flag, number) => format!("{} {number}", flag.0),
+            Self::Shape(lengths) => with(Flag::SHAPE, &joined(lengths, ",", usize::to_string)),
+            Self::For(names) => joined(names, " ", |name| format!("{} {name}", Flag::FOR.0)),
+            Self::Command(parts) => {
+                format!("narrowcast convert {}", joined(parts, " ", Self::as_flags))
             }
             Self::Argument(text) => shell_quoted(text),
         }
@@ -79,20 +103,32 @@ impl Piece {
             Self::Text(text) => text.clone(),
             Self::Flag(flag) => flag.1.into(),
             Self::Named(flag, name) => format!("{}\"{name}\"", flag.1),
-            Self::Keep(patterns) => match &patterns[..] {
-                [only] => format!("{}{}", Flag::KEEP.1, to_json(only)),
-                _ => format!("{}[{}]", Flag::KEEP.1, joined(patterns, ", ", to_json)),
-            },
-            Self::Set(patterns, to) => {
-                let pair = |pattern: &String| format!("{}: \"{to}\"", to_json(pattern));
-                format!("{}{{{}}}", Flag::SET.1, joined(patterns, ", ", pair))
+            Self::Keep(patterns) => one_or_list(Flag::KEEP, patterns),
+            Self::Set(pairs) => {
+                let pair =
+                    |(pattern, to): &(String, String)| format!("{}: \"{to}\"", to_json(pattern));
+                format!("{}{{{}}}", Flag::SET.1, joined(pairs, ", ", pair))
+            }
+            Self::Quoted(flag, text) => format!("{}{}", flag.1, to_json(text)),
+            Self::Number(flag, number) => format!("{}{number}", flag.1),
+            Self::Shape(lengths) => format!("{}{lengths:?}", Flag::SHAPE.1),
+            Self::For(names) => one_or_list(Flag::FOR, names),
+            Self::Command(parts) => {
+                format!("narrowcast.convert({})", joined(parts, ", ", Self::as_keywords))
             }
             Self::Argument(text) => to_json(text),
         }
     }
 }
 
-fn joined(items: &[String], separator: &str, spell: impl Fn(&String) -> String) -> String {
+fn one_or_list(flag: Flag, texts: &[impl serde::Serialize]) -> String {
+    match texts {
+        [only] => format!("{}{}", flag.1, to_json(only)),
+        _ => format!("{}[{}]", flag.1, joined(texts, ", ", to_json)),
+    }
+}
+
+fn joined<T>(items: &[T], separator: &str, spell: impl Fn(&T) -> String) -> String {
     items.iter().map(spell).collect::<Vec<_>>().join(separator)
 }
 
@@ -184,7 +220,7 @@ impl From<&str> for Message {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Remark {
     Note(Message),
-    /// The output will fail, or compute nonsense, where it is likely to be used.
+    /// Something of the input is lost that the user may not expect to lose.
     Warning(Message),
 }
 

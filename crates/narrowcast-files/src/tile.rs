@@ -3,6 +3,8 @@
 
 /// Input and output of this many elements stay in the processor's caches.
 const ELEMENTS: usize = 1 << 18;
+/// For slow work, so that a large machine's threads all fit in memory.
+const FEW_ELEMENTS: usize = 1 << 16;
 /// For tiles that lie scattered in their file, so that each of their runs is worth a system call.
 const SCATTERED_ELEMENTS: usize = 1 << 20;
 
@@ -86,6 +88,8 @@ impl Tile {
 pub struct Tiling {
     whole: Vec<usize>,
     step: Vec<usize>,
+    /// Whether a tile may end after any row.
+    is_in_rows: bool,
     /// Whether one thread should take all tiles, since each is read on from the one before.
     pub is_sequential: bool,
     /// What a thread's buffers take for each element of a tile.
@@ -94,7 +98,13 @@ pub struct Tiling {
 
 impl Tiling {
     fn new(shape: &[usize], step: Vec<usize>) -> Self {
-        Self { whole: shape.to_vec(), step, is_sequential: false, bytes_per_element: 1 }
+        Self {
+            whole: shape.to_vec(),
+            step,
+            is_in_rows: false,
+            is_sequential: false,
+            bytes_per_element: 1,
+        }
     }
 
     /// Runs of a tensor that is read as one axis.
@@ -111,6 +121,7 @@ impl Tiling {
             .rev()
             .zip(grain.iter().rev())
             .for_each(|(step, grain)| *step = *grain);
+        tiling.is_in_rows = grain[0] == 1;
         let mut budget = if grain[0] > 1 { SCATTERED_ELEMENTS } else { ELEMENTS };
         (0..shape.len())
             .rev()
@@ -133,6 +144,16 @@ impl Tiling {
         let factor = (budget / self.tile_len().max(1)).max(1);
         self.step[axis] = self.step[axis].saturating_mul(factor).min(self.whole[axis].max(1));
         self.step[axis] >= self.whole[axis]
+    }
+
+    /// With fewer rows in each tile, where the grain allows that.
+    pub fn thinned(mut self) -> Self {
+        let axes = if self.is_in_rows { self.step.len().saturating_sub(1) } else { 0 };
+        for axis in 0..axes {
+            let excess = self.tile_len().div_ceil(FEW_ELEMENTS).max(1);
+            self.step[axis] = (self.step[axis] / excess).max(1);
+        }
+        self
     }
 
     /// The elements of the largest tile.
@@ -188,6 +209,9 @@ mod tests {
             for grain in [[1, 32], [128, 128]] {
                 let tiling = Tiling::grained(&shape, grain);
                 assert_covers_once(&tiling);
+                let thinned = tiling.clone().thinned();
+                assert_covers_once(&thinned);
+                assert!(grain[0] > 1 || thinned.tile_len() <= FEW_ELEMENTS.max(shape[1]));
                 for tile in (0..tiling.count()).map(|index| tiling.tile(index)) {
                     assert_eq!([tile.origin[0] % grain[0], tile.origin[1] % grain[1]], [0, 0]);
                 }

@@ -17,12 +17,13 @@ use crate::options::{Options, isa};
 /// Converts `source`, and returns the report as JSON and its warnings. `spread`, if given, takes a
 /// list of tasks and returns what `run_task` makes of each.
 #[pyfunction]
-#[pyo3(signature = (source, target, *, to, source_dtype, shape, options, refuse, keep, set, rest, activations, expert_global_scale, scale_rule, tensor, dry_run, force, device, spread))]
+#[pyo3(signature = (source, target, *, to, loaders, source_dtype, shape, options, refuse, keep, set, rest, activations, expert_global_scale, scale_rule, tensor, dry_run, force, device, spread))]
 #[expect(clippy::too_many_arguments, reason = "they are keywords in Python")]
 pub fn convert(
     source: PathBuf,
     target: PathBuf,
     to: &Bound<'_, PyAny>,
+    loaders: Vec<String>,
     source_dtype: Option<&Bound<'_, PyAny>>,
     shape: Option<Vec<usize>>,
     options: &Options,
@@ -47,6 +48,9 @@ pub fn convert(
     convert = keep.into_iter().fold(convert, Convert::keep);
     convert = shape.into_iter().fold(convert, Convert::shape);
     convert = convert.expert_global_scale(expert_global_scale);
+    for name in loaders {
+        convert = convert.loader(name.parse()?);
+    }
     for (pattern, to) in set {
         convert = convert.set(pattern, parse_target(&to)?);
     }

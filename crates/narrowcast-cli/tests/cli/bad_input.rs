@@ -77,9 +77,9 @@ fn options_that_do_not_apply_are_refused() {
     let scratch = Scratch::new();
     scratch.write_model("model", "{}", &[&[("a.weight", random(1, &[2, 32]))]]);
     for (arguments, expected) in [
-        ("model/model.safetensors out --to mxfp4", "give a model folder with a config.json"),
+        ("model/model.safetensors out --to mxfp4", "mxfp4 is for a model folder"),
         ("model/model.safetensors out.npz --to nvfp4", "needs a model"),
-        ("model out --to q8_0", "is for GGUF"),
+        ("model out --to q8_0", "is for a GGUF file"),
         ("model/model.safetensors out --to f16 --from bf16", "--from is for NumPy files"),
         ("model/model.safetensors no/such/out --to f16", "create it first"),
         ("model/model.safetensors out.gguf --to f16", "only from GGUF"),

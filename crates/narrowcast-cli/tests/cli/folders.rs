@@ -146,21 +146,18 @@ fn a_pipeline_is_converted_part_by_part() {
     scratch.write("in/unet/config.json", "{}");
     scratch.write("in/unet/diffusion_pytorch_model.safetensors", safetensors(&weights));
     scratch.write("in/vae/diffusion_pytorch_model.fp16.safetensors", safetensors(&weights));
-    let fates = |report: serde_json::Value| {
-        ["text_encoder", "unet", "vae"]
-            .map(|part| row(&report, &format!("{part}/l.weight"))["fate"].clone())
-    };
-
-    assert_eq!(
-        fates(scratch.json("convert in out --to f16 --keep vae/*")),
-        ["cast", "cast", "kept"]
-    );
-    assert_eq!(scratch.read_json("out/text_encoder/config.json")["dtype"], "float16");
-    assert_eq!(
-        fates(scratch.json("convert in out --to mxfp8 --force")),
-        ["quantized", "kept", "kept"]
-    );
+    let report = scratch.json("convert in out --to f16");
+    for part in ["text_encoder", "unet", "vae"] {
+        assert_eq!(row(&report, &format!("{part}/l.weight"))["fate"], "cast");
+    }
+    assert_eq!(scratch.read_json("out/text_encoder/config.json")["dtype"], "float32");
     assert_eq!(scratch.text("out/unet/config.json"), "{}");
+
+    scratch.refuses("convert in new --to mxfp8", &["from a single file"]);
+    let report = scratch.json("convert in new --to f16 --set */l.weight=mxfp8");
+    let formats =
+        ["text_encoder", "unet"].map(|part| &row(&report, &format!("{part}/l.weight"))["to"]);
+    assert_eq!(formats, ["mxfp8", "f16"]);
 }
 
 #[cfg(unix)]
@@ -250,7 +247,7 @@ fn an_index_without_metadata_gets_it() {
 
 #[test]
 fn a_dry_run_predicts_the_real_one() {
-    let scratch = sharded("{}");
+    let scratch = sharded(LLAMA);
     let before = scratch.snapshot("");
     let mut dry = scratch.json("convert in out --to nvfp4 --keep *k_proj* --dry-run");
     let table = scratch.ok("convert in out --to nvfp4 --keep *k_proj* --dry-run");
@@ -272,7 +269,7 @@ fn a_dry_run_predicts_the_real_one() {
 
 #[test]
 fn tasks_give_the_bytes_of_a_run_in_any_order() {
-    let scratch = sharded("{}");
+    let scratch = sharded(LLAMA);
     let convert = Convert::new(Scheme::Nvfp4).rounding(Rounding::Stochastic { seed: 3 });
     let report = convert.run(scratch.path("in"), scratch.path("whole")).unwrap();
     let job = convert.prepare(scratch.path("in"), scratch.path("split")).unwrap();

@@ -49,16 +49,6 @@ fn a_set_that_does_not_suit_a_tensor_leaves_it_to_the_one_before() {
 }
 
 #[test]
-fn a_recipe_that_narrows_a_model_for_sound_gets_a_warning() {
-    let scratch = model(&["l.0.o_proj"]);
-    scratch
-        .write("in/config.json", r#"{"model_type": "x", "dtype": "float32", "num_mel_bins": 8}"#);
-    assert_eq!(scratch.json("convert in out --to nvfp4")["warnings"], json!([]));
-    let report = scratch.json("convert in narrow --to nvfp4 --rest bf16");
-    assert_mentions(&report["warnings"].to_string(), &["cast those to bf16"]);
-}
-
-#[test]
 fn several_schemes_are_declared_as_groups() {
     let scratch = model(&["l.0.q_proj", "l.0.o_proj", "l.0.down_proj", "l.0.shared_experts.fc"]);
     scratch.ok("convert in out --to mxfp4 --set *down_proj*=fp8-channel --set *.fc.*=fp8-tensor");
@@ -93,11 +83,20 @@ fn a_plain_target_takes_schemes_and_formats_too() {
 }
 
 #[test]
-fn a_set_that_does_nothing_is_pointed_out() {
+fn an_option_without_effect_is_an_error() {
     let scratch = model(&["l.0.o_proj", "l.0.gate"]);
-    let run = scratch.run("convert in out --to mxfp8 --set typo=f16 --set *gate*=mxfp4");
-    let notes = ["--set \"typo=f16\" matches no", "\"*gate*=mxfp4\" changes no tensor (a router)"];
-    assert_mentions(&run.stderr, &notes);
+    for (options, expected) in [
+        ("--set typo=f16", "--set \"typo=f16\" matches no tensor"),
+        ("--keep typo", "--keep \"typo\" matches no tensor"),
+        ("--set *gate*=mxfp4", "\"*gate*=mxfp4\" changes no tensor (a router)"),
+        ("--set norm*=f16 --keep norm*", "changes no tensor (matches --keep)"),
+        ("--set norm*=f16 --set n*=f32", "a later one names them all again"),
+        ("--seed 3", "--seed needs --rounding stochastic"),
+    ] {
+        scratch.refuses(&format!("convert in out --to mxfp8 {options}"), &[expected]);
+    }
+    let report = scratch.json("convert in out --to mxfp8 --set *gate*=mxfp4 --for none");
+    assert_eq!(formats(&report, ["l.0.gate"]), ["mxfp4"]);
 }
 
 #[test]
@@ -112,21 +111,43 @@ fn recipes_that_make_no_sense_are_refused() {
         ("in out --to bf16 --rest f16", "--rest is for what a scheme leaves"),
         ("in out --to nvfp4 --activations dynamic", "needs an FP8 scheme"),
         ("in out --to mxfp8 --activations static", "dynamic, none"),
-        ("in out --to mxfp4 --expert-global-scale", "needs nvfp4"),
-        ("in/model.safetensors out --to bf16 --set x=mxfp4", "give a model folder"),
+        ("in out --to mxfp4 --expert-global-scale", "no experts in nvfp4"),
+        ("in/model.safetensors out --to bf16 --set x=mxfp4", "mxfp4 is for a model folder"),
     ] {
         scratch.refuses(&format!("convert {arguments}"), &[expected]);
     }
 }
 
 #[test]
-fn rest_is_suggested_where_it_saves_much() {
+fn a_quantized_model_is_no_larger_than_in_f16() {
     let scratch = model(&["l.0.o_proj", "embed", "pos_embed", "lm_head"]);
-    let suggests = |line| scratch.run(line).stderr.contains("--rest bf16 would make");
-    assert!(suggests("convert in out --to mxfp4"));
-    assert!(!suggests("convert in small --to mxfp4 --rest f16"));
-    scratch.ok("convert in half --to bf16");
-    assert!(!suggests("convert half same --to mxfp4"));
+    scratch.write("in/extra.safetensors", safetensors(&[("x", random(1, &[8]))]));
+    let sizes = |options: &str| {
+        let report = scratch.json(&format!("convert in out --dry-run --to {options}"));
+        Vec::from_iter(report["tensors"].as_array().unwrap().iter().map(|it| it["bytes"].as_u64()))
+    };
+    for scheme in SCHEMES {
+        assert!(sizes(scheme).iter().zip(sizes("f16")).all(|(&own, half)| own <= half), "{scheme}");
+    }
+    let report = scratch.json("convert in out --to nvfp4 --rest f32");
+    assert_eq!(formats(&report, ["embed"]), ["f32"]);
+
+    // Two columns with their scale would take more than two halves.
+    let tensors = [("a.fc.weight", random(1, &[4, 2])), ("b.fc.weight", random(1, &[4, 32]))];
+    scratch.write_model("thin", LLAMA, &[&tensors]);
+    let report = scratch.json("convert thin new --to fp8-channel");
+    assert_eq!(formats(&report, ["a.fc", "b.fc"]), ["bf16", "fp8-channel"]);
+}
+
+#[test]
+fn the_default_scale_rule_is_best() {
+    let scratch = model(&["l.0.o_proj"]);
+    let output = |options: &str| {
+        scratch.ok(&format!("convert in out --force --to nvfp4{options}"));
+        scratch.read("out/model.safetensors")
+    };
+    assert_eq!(output(""), output(" --scale-rule best"));
+    assert_ne!(output(""), output(" --scale-rule amax"));
 }
 
 #[test]
@@ -145,11 +166,11 @@ fn costs_predict_the_size_in_other_formats() {
         );
         assert_eq!(
             costs[2],
-            json!({"pattern": null, "tensor_count": 2, "bytes": 144, "bytes_by_format": {}})
+            json!({"pattern": null, "tensor_count": 2, "bytes": 72, "bytes_by_format": {}})
         );
     }
     let table = scratch.ok("convert in out --dry-run --to nvfp4");
-    assert_mentions(&table, &["in fp8-channel", "l.*.down_proj.weight", "152 B", "40.9%"]);
+    assert_mentions(&table, &["in fp8-channel", "l.*.down_proj.weight", "152 B", "50.7%"]);
 }
 
 #[test]
@@ -158,7 +179,7 @@ fn an_unknown_layer_is_left_alone_until_the_advice_is_followed() {
         ["w", "query", "l.0.rel_pos_emb", "l.1.rel_pos_emb", "l.0.global_relative_attention_bias"];
     let scratch = model(&[&unknown[..], &["l.0.query", "l.0.mlp.2", "projector.fc1"]].concat());
     let report = scratch.json("convert in out --to mxfp8");
-    assert_eq!(formats(&report, unknown), ["f32"; 5]);
+    assert_eq!(formats(&report, unknown), ["bf16"; 5]);
     assert_eq!(formats(&report, ["l.0.query", "l.0.mlp.2", "projector.fc1"]), ["mxfp8"; 3]);
 
     let notes = report["notes"].as_array().unwrap().iter().map(|note| note.as_str().unwrap());
@@ -167,13 +188,6 @@ fn an_unknown_layer_is_left_alone_until_the_advice_is_followed() {
     let advice = advice.unwrap().1.replace('"', "");
     let report = scratch.json(&format!("convert in all --to mxfp8 {advice}"));
     assert_eq!(formats(&report, unknown), ["mxfp8"; 5]);
-}
-
-#[test]
-fn a_model_without_any_known_name_is_quantized_with_a_warning() {
-    let report = model(&["a", "embed"]).json("convert in out --to mxfp4");
-    assert_eq!(formats(&report, ["a", "embed"]), ["mxfp4", "f32"]);
-    assert_mentions(&report["warnings"].to_string(), &["no layer's name is known"]);
 }
 
 #[test]

@@ -19,7 +19,9 @@ fn with_release(version: &str) -> Scratch {
 fn folders_in_every_scheme_have_the_same_tensors_and_decode_alike() {
     let scratch = with_release("0.1.0");
     for scheme in SCHEMES {
-        scratch.ok(&format!("convert model new --to {scheme} --force"));
+        let rule = scheme.parse::<narrowcast::Scheme>().unwrap().default_scale_rule();
+        let as_then = format!("--scale-rule {rule} --rest f32 --for none");
+        scratch.ok(&format!("convert model new --to {scheme} {as_then} --force"));
         let old = scratch.read(&format!("{scheme}/model.safetensors"));
         assert!(scratch.read("new/model.safetensors") == old, "{scheme}");
 

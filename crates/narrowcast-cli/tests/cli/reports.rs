@@ -54,7 +54,7 @@ fn inspect_says_where_the_parts_disagree() {
         &["it is missing", "total_size is 16", "it says f16", "are f32"],
     );
 
-    scratch.write_model("linear", "{}", &[&[("a.weight", random(1, &[2, 32]))]]);
+    scratch.write_model("linear", LLAMA, &[&[("fc.weight", random(1, &[2, 32]))]]);
     scratch.ok("convert linear mx --to mxfp4");
     scratch.ok("convert linear nv --to nvfp4");
     scratch.write("mx/config.json", scratch.read("nv/config.json"));

@@ -158,11 +158,10 @@ fn losses_are_refused_unless_asked_for() {
 }
 
 #[test]
-fn a_pattern_that_matches_nothing_is_pointed_out() {
+fn a_name_with_brackets_is_its_own_pattern() {
     let scratch = Scratch::new();
     scratch.write("in", safetensors(&[("w[0]", random(1, &[2]))]));
-    let run = scratch.run("convert in out --to f16 --keep w[0] --keep typo*");
-    assert_eq!((run.status, &*run.stderr), (0, "note: --keep \"typo*\" matches no tensor\n"));
+    scratch.ok("convert in out --to f16 --keep w[0]");
     assert_eq!(scratch.load("out")["w[0]"].dtype, "F32");
 }
 

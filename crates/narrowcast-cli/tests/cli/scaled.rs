@@ -15,25 +15,28 @@ fn a_streamed_weight_equals_one_quantized_whole() {
             .zip(1..)
             .map(|(value, at)| value * (at % 1777) as f32)
             .collect();
-        scratch.write_model("in", LLAMA, &[&[("a.weight", floats(&shape, &values))]]);
-        let seed = "a.weight".bytes().fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| {
+        scratch.write_model("in", LLAMA, &[&[("fc.weight", floats(&shape, &values))]]);
+        let seed = "fc.weight".bytes().fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| {
             (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
         });
         for name in SCHEMES {
             let report =
                 scratch.json(&format!("convert in out --to {name} --rounding stochastic --force"));
-            let quantize = Quantize::new(name.parse::<Scheme>().unwrap())
+            let mut quantize = Quantize::new(name.parse::<Scheme>().unwrap())
                 .rounding(Rounding::Stochastic { seed });
+            if !name.starts_with("fp8") {
+                quantize = quantize.scale_rule(narrowcast::ScaleRule::Best);
+            }
             let whole = quantize.to_quantized(&View::new(&values, shape).unwrap()).unwrap();
             let output = scratch.load("out/model.safetensors");
-            let codes = output.get("a.weight").unwrap_or_else(|| &output["a.weight_packed"]);
+            let codes = output.get("fc.weight").unwrap_or_else(|| &output["fc.weight_packed"]);
             assert!(
                 codes.data == whole.codes().as_bytes()
-                    && output["a.weight_scale"].data == whole.scales().as_bytes(),
+                    && output["fc.weight_scale"].data == whole.scales().as_bytes(),
                 "{name}"
             );
             assert_eq!(
-                output.get("a.weight_global_scale").map(|scale| scale.f32s()[0]),
+                output.get("fc.weight_global_scale").map(|scale| scale.f32s()[0]),
                 whole.global_scale()
             );
 
@@ -41,7 +44,8 @@ fn a_streamed_weight_equals_one_quantized_whole() {
             let decoded = scratch.load("back/model.safetensors");
             assert!(
                 decoded.len() == 1
-                    && decoded["a.weight"].data == whole.dequantize(DType::F32).unwrap().as_bytes(),
+                    && decoded["fc.weight"].data
+                        == whole.dequantize(DType::F32).unwrap().as_bytes(),
                 "{name}"
             );
             assert_eq!(scratch.text("back/config.json"), LLAMA);
@@ -58,23 +62,23 @@ fn layouts_and_configs_are_those_of_compressed_tensors() {
     let scratch = Scratch::new();
     scratch.write_model(
         "in",
-        r#"{"torch_dtype": "float16"}"#,
-        &[&[("a.weight", random(1, &[130, 64]))]],
+        r#"{"model_type": "llama", "torch_dtype": "float16"}"#,
+        &[&[("fc.weight", random(1, &[130, 64]))]],
     );
     let layouts = [
         json!(["float-quantized", 8, "tensor", null,
-            {"a.weight": ["F8_E4M3", [130, 64]], "a.weight_scale": ["F16", [1]]}]),
+            {"fc.weight": ["F8_E4M3", [130, 64]], "fc.weight_scale": ["F16", [1]]}]),
         json!(["float-quantized", 8, "channel", null,
-            {"a.weight": ["F8_E4M3", [130, 64]], "a.weight_scale": ["F16", [130, 1]]}]),
+            {"fc.weight": ["F8_E4M3", [130, 64]], "fc.weight_scale": ["F16", [130, 1]]}]),
         json!(["float-quantized", 8, "block", null,
-            {"a.weight": ["F8_E4M3", [130, 64]], "a.weight_scale": ["F16", [2, 1]]}]),
+            {"fc.weight": ["F8_E4M3", [130, 64]], "fc.weight_scale": ["F16", [2, 1]]}]),
         json!(["mxfp8-quantized", 8, "group", 32,
-            {"a.weight": ["F8_E4M3", [130, 64]], "a.weight_scale": ["U8", [130, 2]]}]),
+            {"fc.weight": ["F8_E4M3", [130, 64]], "fc.weight_scale": ["U8", [130, 2]]}]),
         json!(["mxfp4-pack-quantized", 4, "group", 32,
-            {"a.weight_packed": ["U8", [130, 32]], "a.weight_scale": ["U8", [130, 2]]}]),
+            {"fc.weight_packed": ["U8", [130, 32]], "fc.weight_scale": ["U8", [130, 2]]}]),
         json!(["nvfp4-pack-quantized", 4, "tensor_group", 16,
-            {"a.weight_packed": ["U8", [130, 32]], "a.weight_scale": ["F8_E4M3", [130, 4]],
-             "a.weight_global_scale": ["F32", [1]]}]),
+            {"fc.weight_packed": ["U8", [130, 32]], "fc.weight_scale": ["F8_E4M3", [130, 4]],
+             "fc.weight_global_scale": ["F32", [1]]}]),
     ];
     for (name, expected) in SCHEMES.into_iter().zip(layouts) {
         scratch.ok(&format!("convert in {name} --to {name}"));
@@ -108,11 +112,11 @@ fn the_scale_rule_decides_the_bytes() {
     let scratch = Scratch::new();
     let mut values = [0.0; 32];
     values[0] = 957.0;
-    scratch.write_model("in", LLAMA, &[&[("a.weight", floats(&[1, 32], &values))]]);
+    scratch.write_model("in", LLAMA, &[&[("fc.weight", floats(&[1, 32], &values))]]);
     for (rule, expected) in [("floor", [0x80, 0x7e]), ("rceil", [0x81, 0x77])] {
         scratch.ok(&format!("convert in out --to mxfp8 --scale-rule {rule} --force"));
         let output = scratch.load("out/model.safetensors");
-        assert_eq!([output["a.weight_scale"].data[0], output["a.weight"].data[0]], expected);
+        assert_eq!([output["fc.weight_scale"].data[0], output["fc.weight"].data[0]], expected);
     }
 }
 
@@ -137,7 +141,7 @@ fn only_linear_layers_are_quantized_and_the_others_are_ignored() {
         ("m.table", random(1, &[2, 32])),
     ]);
     scratch.write_model("in", LLAMA, &[&tensors]);
-    scratch.ok("convert in out --to mxfp4 --keep *mine*");
+    scratch.ok("convert in out --to mxfp4 --keep *mine* --rest f32");
 
     let output = scratch.load("out/model.safetensors");
     let changed = tensors
@@ -324,10 +328,10 @@ fn an_unknown_scheme_is_refused_by_name() {
 #[test]
 fn a_model_that_cannot_be_quantized_is_refused() {
     let scratch = Scratch::new();
-    scratch.write_model("odd", LLAMA, &[&[("a.weight", random(1, &[2, 33]))]]);
+    scratch.write_model("odd", LLAMA, &[&[("fc.weight", random(1, &[2, 33]))]]);
     scratch.refuses("convert odd out --to mxfp4", &["no tensor can be quantized", "33 columns"]);
-    scratch.write_model("nan", LLAMA, &[&[("a.weight", floats(&[1, 32], &[f32::NAN; 32]))]]);
-    scratch.refuses("convert nan out --to mxfp4", &["\"a.weight\"", "32 NaNs"]);
+    scratch.write_model("nan", LLAMA, &[&[("fc.weight", floats(&[1, 32], &[f32::NAN; 32]))]]);
+    scratch.refuses("convert nan out --to mxfp4", &["\"fc.weight\"", "32 NaNs"]);
     scratch.ok("convert nan out --to mxfp4 --overflow standard");
 }
 
@@ -336,7 +340,7 @@ fn only_the_standard_policy_lets_an_infinity_become_nan() {
     let scratch = Scratch::new();
     let mut values = [1.0; 32];
     values[0] = f32::INFINITY;
-    scratch.write_model("in", LLAMA, &[&[("a.weight", floats(&[1, 32], &values))]]);
+    scratch.write_model("in", LLAMA, &[&[("fc.weight", floats(&[1, 32], &values))]]);
     for scheme in SCHEMES {
         let line = format!("convert in {scheme} --to {scheme} --overflow");
         scratch.refuses(&format!("{line} saturate"), &["1 infinity", "--overflow standard"]);
@@ -351,7 +355,7 @@ fn only_the_standard_policy_lets_an_infinity_become_nan() {
 #[test]
 fn a_device_quantizes_to_the_bytes_and_the_report_of_the_cpu() {
     let scratch = Scratch::new();
-    let weights = [("a.weight", random(1, &[130, 288])), ("b.weight", random(2, &[3, 64]))];
+    let weights = [("fc.weight", random(1, &[130, 288])), ("b.fc.weight", random(2, &[3, 64]))];
     scratch.write_model("in", LLAMA, &[&weights]);
     scratch.ok("convert in scaled --to fp8-channel");
     let conversions = SCHEMES.map(|to| format!("in out --to {to} --rounding stochastic"));

@@ -229,16 +229,36 @@ fn decoding_keeps_what_the_maker_kept_in_f32() {
 }
 
 #[test]
-fn a_cast_names_the_tensors_that_need_f32() {
+fn tensors_that_need_f32_keep_it_unless_they_are_named() {
     let scratch = Scratch::new();
-    let names = ["l.0.mixer.A_log", "l.1.mixer.A_log", "rope.inv_freq", "alphas_cumprod", "w"];
-    scratch.write("in", safetensors(&names.map(|name| (name, random(1, &[2])))));
-    let note = scratch.run("convert in out --to bf16").stderr;
-    let advice = note.trim().rsplit_once("use ").unwrap().1.replace('"', "");
-    let run = scratch.run(&format!("convert in spared --to bf16 {advice}"));
-    let output = scratch.load("spared");
-    assert_eq!(names.map(|name| &*output[name].dtype), ["F32", "F32", "F32", "F32", "BF16"]);
-    assert_eq!(run.stderr, "");
+    let names = ["l.0.A_log", "l.0.gate.bias", "rope.inv_freq", "alphas_cumprod", "l.0.fc.bias"];
+    let mut tensors = names.map(|name| (name, random(1, &[2]))).to_vec();
+    tensors.push(("l.0.fc.weight", random(1, &[2, 32])));
+    scratch.write_model("in", LLAMA, &[&tensors]);
+    let types = |options: &str| {
+        scratch.ok(&format!("convert in out --force --to {options}"));
+        let output = scratch.load("out/model.safetensors");
+        names.map(|name| output[name].dtype.clone())
+    };
+    for options in ["bf16", "nvfp4", "fp8-tensor --rest bf16"] {
+        assert_eq!(types(options), ["F32", "F32", "F32", "F32", "BF16"]);
+    }
+    assert_eq!(types("bf16 --set rope*=f16"), ["F32", "F32", "F16", "F32", "BF16"]);
+}
+
+#[test]
+fn a_tensor_that_would_become_all_zeros_is_refused() {
+    let scratch = Scratch::new();
+    let write = |values: &[f32]| {
+        let tensors = [("eps", floats(&[2], values)), ("zeros", floats(&[2], &[0.0; 2]))];
+        scratch.write("in", safetensors(&tensors));
+    };
+    write(&[1e-9, 0.0]);
+    scratch.refuses("convert in out --to f16", &["all values would become zero", "eps=f32"]);
+    scratch.ok("convert in out --to f16 --set eps=f32");
+    scratch.ok("convert in zeros --to f16 --overflow standard");
+    write(&[1e-9, 1e-7]);
+    scratch.ok("convert in some --to f16");
 }
 
 #[test]
@@ -284,7 +304,7 @@ fn a_format_that_zeroes_the_weights_is_not_recommended() {
     assert_eq!([narrowest("grid"), narrowest("small")], [Some("e2m1"), Some("e5m2fnuz")]);
     assert_mentions(&table, &["would become zero in e4m3, e4m3fnuz, e3m2, e2m3, e2m1"]);
 
-    let run = scratch.run("convert in out --to e2m1");
+    let run = scratch.run("convert in out --to e2m1 --overflow standard");
     assert_mentions(&run.stderr, &["WARNING: 100% of the values became zero", "--to nvfp4"]);
     assert_eq!(scratch.run("convert in new --to e5m2").stderr, "");
 }

@@ -11,8 +11,9 @@ use crate::tile::{Tile, Tiling};
 use crate::{Monitor, Result};
 
 /// What all threads' buffers may take together. It limits the threads on a large machine.
-const BUFFER_BYTES: usize = 44 << 20;
-const MOST_THREADS: usize = 16;
+const BUFFER_BYTES: usize = 56 << 20;
+/// What a thread takes beside those, for its stack and its pending writes.
+const THREAD_BYTES: usize = 192 << 10;
 /// A thread takes this many small tiles at once, so that it can join their writes.
 const SMALL_TILES: usize = 64;
 const SMALL_TILE_ELEMENTS: usize = 1 << 13;
@@ -34,7 +35,7 @@ impl Default for Machine {
 /// The setters for a builder's `machine`.
 macro_rules! machine_options {
     () => {
-        /// The most threads to use, up to 16; 0, the default, means one for each core.
+        /// The most threads to use; 0, the default, means one for each core.
         pub fn threads(mut self, threads: usize) -> Self {
             self.machine.threads = threads;
             self
@@ -161,7 +162,7 @@ impl Machine {
             .map(|tiling| tiling.tile_len() * tiling.bytes_per_element)
             .max()
             .unwrap_or(0);
-        let affordable = BUFFER_BYTES / largest.max(1);
-        asked.min(affordable).min(MOST_THREADS).min(tilings.iter().map(Tiling::count).sum())
+        let affordable = BUFFER_BYTES / (largest + THREAD_BYTES);
+        asked.min(affordable).min(tilings.iter().map(Tiling::count).sum())
     }
 }

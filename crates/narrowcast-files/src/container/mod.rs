@@ -123,7 +123,7 @@ pub struct Output<'a> {
     /// The name that errors give it.
     pub path: &'a Path,
     pub metadata: Option<&'a Metadata>,
-    /// The typed metadata of the GGUF file that it is made from.
+    /// The typed metadata of a GGUF file.
     pub fields: Option<&'a gguf::Fields>,
     pub entries: &'a [Entry],
 }
@@ -133,7 +133,7 @@ pub type Metadata = BTreeMap<String, String>;
 #[derive(Debug, Default)]
 pub struct Header {
     pub metadata: Option<Metadata>,
-    /// A GGUF file's metadata as it is stored. `metadata` has a summary of it.
+    /// A GGUF file's typed metadata. `metadata` has a summary of it.
     pub fields: Option<gguf::Fields>,
     /// In the order of their bytes.
     pub tensors: Vec<Stored>,

@@ -40,7 +40,7 @@ pub const HEADS: &[&str] = &[
 pub const ROUTERS: &[&str] = &["gate", "shared_expert_gate", "gate.wg", "gate.linear"];
 
 /// Parts of the names of layers that engines build without quantization.
-pub const UNQUANTIZED_IN_ENGINES: &[&str] = &["merging_layer", "mlp1"];
+pub const UNQUANTIZED_IN_ENGINES: &[&str] = &["eh_proj", "merging_layer", "mlp1"];
 
 /// Layers that engines fuse into one matrix, with one scheme and one global scale. A layer belongs
 /// to the first set whose first member lies beside it, or else to the first that names it.
@@ -75,6 +75,13 @@ pub const FUSED: &[&[&str]] = &[
     &["wi_0", "wi_1"],
 ];
 
+/// What SGLang calls a fused layer, by the first of its set.
+pub const FUSED_NAMES: &[(&str, &str)] = &[
+    ("q_proj", "qkv_proj"), ("query", "qkv_proj"), ("wq", "wqkv"), ("gate_proj", "gate_up_proj"),
+    ("w3", "gate_up_proj"), ("q_a_proj", "fused_qkv_a_proj_with_mqa"),
+    ("in_proj_qkv", "in_proj_qkvz"), ("in_proj_b", "in_proj_ba"),
+];
+
 /// Parts that a loader may drop from the middle of a module's name.
 pub const WRAPPERS: &[&str] = &["model", "vision_model", "text_model"];
 
@@ -83,7 +90,8 @@ pub const WRAPPERS: &[&str] = &["model", "vision_model", "text_model"];
 pub const NEED_F32: &[&str] = &[
     "e_score_correction", "expert_bias", "gate.bias", "router.bias", "router_bias", "inv_freq",
     "freqs", "rope.periods", "A_log", "dt_bias", "dt_proj.bias", "time_decay", "time_first",
-    "recurrent_param", "alphas_cumprod", "betas", "sigmas", "posterior_",
+    "recurrent_param", "alphas_cumprod", "betas", "sigmas", "posterior_variance",
+    "posterior_log_variance", "posterior_mean_coef",
 ];
 
 /// Keys of a config that show that a model's input is sound or images, which come in f32.

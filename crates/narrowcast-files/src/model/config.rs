@@ -77,22 +77,18 @@ impl Config {
 
     /// Updates every type that the config states, and adds none.
     pub fn update_dtype(&mut self, dtype: DType) -> Result<()> {
-        let name = match dtype {
-            DType::Bf16 => "\"bfloat16\"",
-            DType::F16 => "\"float16\"",
-            _ => "\"float32\"",
-        };
+        let name = quoted_name(dtype);
         let values = self.find_all(&DTYPE_KEYS)?.into_iter().map(|member| member.value);
         let floats = values.filter(|value| self.float_at(value).is_some());
         self.0.replace(&floats.map(|value| (value, name)).collect::<Vec<_>>());
         Ok(())
     }
 
-    /// Makes a loader choose bf16.
-    pub fn require_bf16(&mut self) -> Result<()> {
-        self.update_dtype(DType::Bf16)?;
+    /// Makes a loader choose a type, even if the config stated none.
+    pub fn require_dtype(&mut self, dtype: DType) -> Result<()> {
+        self.update_dtype(dtype)?;
         if self.dtype()?.is_none() {
-            self.0.set(&self.0.root(), DTYPE_KEYS[0], "\"bfloat16\"")?;
+            self.0.set(&self.0.root(), DTYPE_KEYS[0], quoted_name(dtype))?;
         }
         Ok(())
     }
@@ -100,6 +96,11 @@ impl Config {
     pub fn architecture(&self) -> Result<Architecture> {
         let members = self.find_all(&["model_type"])?;
         Ok(Architecture::new(members.iter().filter_map(|member| self.0.get(&member.value))))
+    }
+
+    /// The class that diffusers builds the model with.
+    pub fn diffusers_class(&self) -> Result<Option<String>> {
+        Ok(self.0.find(&self.0.root(), "_class_name")?.and_then(|value| self.0.get(&value)))
     }
 
     pub fn is_encoder_decoder(&self) -> Result<bool> {
@@ -143,5 +144,13 @@ impl Config {
 
     pub fn set_quantization(&mut self, quantization: &Value) -> Result<()> {
         self.0.set(&self.0.root(), QUANTIZATION_KEYS[0], &format!("{quantization:#}"))
+    }
+}
+
+fn quoted_name(dtype: DType) -> &'static str {
+    match dtype {
+        DType::Bf16 => "\"bfloat16\"",
+        DType::F16 => "\"float16\"",
+        _ => "\"float32\"",
     }
 }

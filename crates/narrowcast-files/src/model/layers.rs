@@ -9,6 +9,8 @@ use crate::layout::{Weight, split_name};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Linear,
+    /// A linear layer that gets fewer than 8 bits only on request, for this reason.
+    Sensitive(&'static str),
     /// It is quantized only on request, for this reason.
     Optional(&'static str),
     /// It is never quantized, for this reason.
@@ -45,8 +47,21 @@ pub fn mixture_of(module: &str) -> Option<&str> {
     (is_number(number) && ends_with(mixture, "experts")).then_some(mixture)
 }
 
-pub fn needs_f32(name: &str) -> bool {
-    NEED_F32.iter().any(|part| name.contains(part))
+/// The layer of a tensor that holds a matrix for each expert: `P.experts` of `P.experts.down_proj`.
+pub fn stack_of(weight: &Weight) -> Option<&str> {
+    let (name, mark) = (weight.name(), "experts.");
+    let end = name.rfind(mark)? + mark.len() - 1;
+    (weight.shape().len() == 3).then(|| &name[..end])
+}
+
+pub fn needs_f32(weight: &Weight) -> bool {
+    module_of(weight).is_none() && NEED_F32.iter().any(|part| weight.name().contains(part))
+}
+
+/// Whether an engine may fuse a module with others whose rows come after its own.
+pub fn may_lead(module: &str) -> bool {
+    let name = split_name(module).1;
+    name != "kv_a_proj_with_mqa" && FUSED.iter().any(|set| set.contains(&name))
 }
 
 /// A model, by the `model_type`s in its config.
@@ -116,11 +131,6 @@ fn has_word(name: &str, known: &[&str]) -> bool {
     words.any(|word| known.iter().any(|known| word.eq_ignore_ascii_case(known)))
 }
 
-/// Whether a module's own name suggests a table that is looked up.
-pub fn may_be_table(module: &str) -> bool {
-    has_word(split_name(module).1, TABLE_WORDS)
-}
-
 fn is_linear(module: &str) -> bool {
     let mut upwards = module.rsplit('.').skip_while(|part| is_number(part));
     let Some(name) = upwards.next() else { return false };
@@ -128,7 +138,7 @@ fn is_linear(module: &str) -> bool {
         LINEAR_IN_BLOCKS.iter().chain(FUSED.iter().copied().flatten()).any(|&known| known == name)
     };
     let is_in_block = upwards.any(|part| part.ends_with(|c: char| c.is_ascii_digit()));
-    has_word(name, LINEAR_WORDS) && !may_be_table(name) || is_in_block && is_listed()
+    has_word(name, LINEAR_WORDS) && !has_word(name, TABLE_WORDS) || is_in_block && is_listed()
 }
 
 /// Tells which of a model's modules an engine fuses.
@@ -140,12 +150,12 @@ impl<'a> Fusion<'a> {
         Self(modules.map(split_name).filter(leads).collect())
     }
 
-    /// What a module has in common with those that it is fused with, and with no others.
-    pub fn key(&self, module: &'a str) -> (&'a str, &'a str) {
+    /// The parent of a module that may be fused, and the first name of its set.
+    pub fn key(&self, module: &'a str) -> Option<(&'a str, &'static str)> {
         let (parent, name) = split_name(module);
         let sets = || FUSED.iter().filter(|set| set.contains(&name));
         let set = sets().find(|set| self.0.contains(&(parent, set[0]))).or_else(|| sets().next());
-        (parent, set.map_or(name, |set| set[0]))
+        Some((parent, set?[0]))
     }
 }
 

@@ -3,6 +3,7 @@
 use narrowcast::DType;
 
 use crate::container::Metadata;
+use crate::container::gguf::{Fields, Value};
 use crate::layout;
 
 /// Hashes of the file's own tensors.
@@ -31,4 +32,14 @@ pub fn remove_stale(metadata: &mut Metadata, change: Change) -> Vec<String> {
             || change.alters && (HASHES.contains(&&**key) || names_type())
     };
     metadata.extract_if(.., is_stale).map(|(key, _)| key).collect()
+}
+
+/// Makes a GGUF file's fields true of the output, and gives the keys that a user may miss.
+pub fn update_gguf(fields: &mut Fields, file_type: Option<u32>, alters: bool) -> Vec<String> {
+    // A split model is written as one file.
+    fields.remove(|key| key.starts_with("split."));
+    if let Some(number) = file_type {
+        fields.set("general.file_type", Value::U32(number));
+    }
+    fields.remove(|key| alters && key.starts_with("quantize.imatrix."))
 }

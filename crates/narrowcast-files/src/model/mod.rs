@@ -1,21 +1,22 @@
-//! Models: what a file or a folder holds, by its headers alone, and what loaders make of it.
+//! Models: what a file or a folder holds, by its headers alone, and what its layers are.
 
 // Without `skip`, their lists would get a line for each name.
 #[rustfmt::skip]
-mod architectures;
-#[rustfmt::skip]
-pub mod comfyui;
+pub mod architectures;
 pub mod config;
+#[rustfmt::skip]
+pub mod diffusion;
+#[rustfmt::skip]
+pub mod gguf_kinds;
 mod incomplete;
 pub mod index;
 pub mod layers;
 pub mod listing;
-#[rustfmt::skip]
-pub mod llama_cpp;
-pub mod loaders;
 pub mod metadata;
+pub mod mixes;
 mod private;
 pub mod quantized;
+mod subject;
 mod targets;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -26,6 +27,7 @@ use narrowcast::DType;
 use self::config::Config;
 use self::index::{Index, WeightMap};
 pub use self::listing::Listing;
+pub use self::subject::Subject;
 use crate::container::{self, Container, Encoding, Header, Hints, Object, Stored};
 use crate::file::{self, slashed};
 use crate::json::Document;
@@ -124,6 +126,14 @@ impl Model {
             ))),
             None => Ok(assembly),
         }
+    }
+
+    /// Makes the shards one, as they are written to a single file.
+    pub fn join_shards(&mut self) {
+        let others = self.shards.split_off(1);
+        let first = &mut self.shards[0];
+        first.header.continued_in.extend(others.into_iter().map(|shard| shard.path));
+        (first.relative, self.index) = (PathBuf::new(), None);
     }
 
     /// Takes the tensors out of the shards' headers, in their order, each joined with its scales.

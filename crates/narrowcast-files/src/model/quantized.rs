@@ -1,13 +1,14 @@
 //! A model as it is about to be written with some layers quantized, and what its config must say.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use narrowcast::Scheme;
 
+use super::architectures::FUSED_NAMES;
 use super::layers::{self, Architecture, Role};
 use super::targets;
 use crate::layout::compressed_tensors::{Declaration, Group};
-use crate::layout::schemes::is_fp4;
+use crate::layout::split_name;
 
 /// Whether a config asks engines to quantize the inputs of FP8 layers too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,18 +41,46 @@ impl std::str::FromStr for Activations {
     }
 }
 
+/// Whether a scheme's codes are FP8, one to a byte.
+pub fn is_fp8(scheme: Scheme) -> bool {
+    matches!(scheme, Scheme::Fp8Tensor | Scheme::Fp8Channel | Scheme::Fp8Block | Scheme::Mxfp8)
+}
+
+/// Whether loaders decode a scheme to bf16, whatever the model's type.
+pub fn runs_in_bf16(scheme: Scheme) -> bool {
+    matches!(scheme, Scheme::Mxfp8 | Scheme::Mxfp4 | Scheme::Nvfp4)
+}
+
 /// A module with a matrix called `weight`.
+#[derive(Clone, Copy)]
 pub struct Layer<'a> {
     pub module: &'a str,
+    /// Its place among the model's weights.
+    pub position: usize,
     pub role: Role,
     pub scheme: Option<Scheme>,
+    /// Whether that is the scheme which the user chose for the model as a whole.
+    pub is_usual: bool,
     pub columns: usize,
 }
 
-impl Layer<'_> {
-    pub fn is_expert(&self) -> bool {
-        layers::mixture_of(self.module).is_some()
+impl<'a> Layer<'a> {
+    /// The layer that holds it, if it is an expert.
+    pub fn mixture(&self) -> Option<&'a str> {
+        layers::mixture_of(self.module)
     }
+}
+
+/// What a config must say beyond the layers' schemes.
+#[derive(Default)]
+pub struct Extras<'a> {
+    /// The schemes whose layers' inputs are quantized too.
+    pub with_activations: &'a [Scheme],
+    pub has_fused_names: bool,
+    /// The layers whose experts are stacked, and so stay unquantized.
+    pub stacks: BTreeSet<&'a str>,
+    /// Unquantized modules in other files.
+    pub modules_beside: &'a [String],
 }
 
 pub struct Quantized<'a> {
@@ -61,18 +90,13 @@ pub struct Quantized<'a> {
     pub dense_schemes: Vec<Scheme>,
     /// What the experts are in. `None` stands for those that are not quantized.
     pub expert_schemes: Vec<Option<Scheme>>,
-    activations: Option<Activations>,
 }
 
 impl<'a> Quantized<'a> {
-    pub fn new(
-        architecture: &'a Architecture,
-        layers: Vec<Layer<'a>>,
-        activations: Option<Activations>,
-    ) -> Self {
+    pub fn new(architecture: &'a Architecture, layers: Vec<Layer<'a>>) -> Self {
         let (mut dense_schemes, mut expert_schemes) = (Vec::new(), Vec::new());
         for layer in &layers {
-            if !layer.is_expert() {
+            if layer.mixture().is_none() {
                 dense_schemes.extend(layer.scheme.filter(|scheme| !dense_schemes.contains(scheme)));
             } else if !expert_schemes.contains(&layer.scheme) {
                 expert_schemes.push(layer.scheme);
@@ -80,7 +104,7 @@ impl<'a> Quantized<'a> {
         }
         let count = |scheme| layers.iter().filter(|layer| layer.scheme == Some(scheme)).count();
         dense_schemes.sort_by_cached_key(|&scheme| std::cmp::Reverse(count(scheme)));
-        Self { architecture, layers, dense_schemes, expert_schemes, activations }
+        Self { architecture, layers, dense_schemes, expert_schemes }
     }
 
     /// Each scheme once, that of most dense layers first.
@@ -96,27 +120,20 @@ impl<'a> Quantized<'a> {
         self.dense_schemes.len() <= 1
     }
 
-    /// Whether vLLM or SGLang has no kernel for a scheme's layers unless their inputs are FP8 too.
-    pub fn engines_need_activations(&self, scheme: Scheme) -> bool {
-        matches!(scheme, Scheme::Fp8Block | Scheme::Mxfp8)
-            || !is_fp4(scheme) && self.expert_schemes.contains(&Some(scheme))
-    }
-
-    pub fn has_dynamic_activations(&self, scheme: Scheme) -> bool {
-        match self.activations {
-            Some(activations) => activations == Activations::Dynamic && !is_fp4(scheme),
-            None => self.engines_need_activations(scheme),
-        }
-    }
-
-    pub fn declaration(&self) -> Declaration {
-        let classes: Vec<_> =
-            self.layers.iter().map(|layer| (layer.module, layer.scheme)).collect();
+    pub fn declaration(&self, extras: &Extras) -> Declaration {
+        // With one scheme, the class `Linear` stands for the fused layers too.
+        let fused = match extras.has_fused_names && self.dense_schemes.len() > 1 {
+            true => self.fused_layers(),
+            false => Vec::new(),
+        };
+        let fused = fused.iter().map(|(module, first)| Layer { module, ..*first });
+        let layers = Vec::from_iter(self.layers.iter().copied().chain(fused));
+        let classes = Vec::from_iter(layers.iter().map(|layer| (layer.module, layer.scheme)));
         let endings = targets::own_endings(&classes);
         // Experts that are all alike have one pattern.
-        let is_listed = |layer: &Layer| self.expert_schemes.len() > 1 || !layer.is_expert();
+        let is_listed = |layer: &Layer| self.expert_schemes.len() > 1 || layer.mixture().is_none();
         let listed = |scheme: Option<Scheme>| {
-            let all = self.layers.iter().zip(&endings).map(|(layer, ending)| (layer, *ending));
+            let all = layers.iter().zip(&endings).map(|(layer, ending)| (layer, *ending));
             all.filter(move |(layer, _)| layer.scheme == scheme && is_listed(layer))
         };
 
@@ -137,27 +154,45 @@ impl<'a> Quantized<'a> {
             targets.extend(targets::ending_in(named().filter_map(|(_, ending)| ending)));
             let unending = named().filter(|(_, ending)| ending.is_none());
             targets.extend(unending.map(|(layer, _)| targets::exactly(layer.module)));
-            let dynamic_activations = self.has_dynamic_activations(scheme);
+            let dynamic_activations = extras.with_activations.contains(&scheme);
             groups.push(Group { scheme, targets, dynamic_activations });
         }
         if self.needs_empty_group() {
             let targets = vec![targets::NO_EXPERTS.into()];
             groups.push(Group { scheme: Scheme::Fp8Tensor, targets, dynamic_activations: false });
         }
-        let ignore = self.ignore(&listed(None).collect::<Vec<_>>());
+        let mut ignore = self.ignore(&listed(None).collect::<Vec<_>>());
+        if self.expert_schemes.iter().any(Option::is_some) {
+            ignore.extend(extras.stacks.iter().map(|stack| targets::within(stack)));
+        } else if !extras.stacks.is_empty() {
+            ignore.push(targets::ALL_OF_THE_EXPERTS.into());
+        }
+        ignore.extend(extras.modules_beside.iter().map(|module| targets::exactly(module)));
         Declaration { groups, ignore, decode_on_load: self.decodes_on_load() }
     }
 
-    /// transformers hands each weight that it reshapes to the experts' decoder. That of FP4 drops
-    /// an unquantized weight and that of FP8 lets it pass, so an FP8 group without layers saves it.
+    /// The layers that an engine makes of several, each with the first of those.
+    fn fused_layers(&self) -> Vec<(String, Layer<'a>)> {
+        let own: HashSet<&str> = self.layers.iter().map(|layer| layer.module).collect();
+        let fused = |layer: &Layer<'a>| {
+            let (parent, name) = split_name(layer.module);
+            let (_, fused) = FUSED_NAMES.iter().find(|(first, _)| *first == name)?;
+            let module = format!("{parent}.{fused}");
+            (layer.mixture().is_none() && !own.contains(&*module)).then_some((module, *layer))
+        };
+        self.layers.iter().filter_map(fused).collect()
+    }
+
+    /// transformers hands each weight that it reshapes to the experts' decoder. A packed scheme's
+    /// drops an unquantized weight and that of FP8 lets it pass, so an FP8 group without layers saves it.
     fn needs_empty_group(&self) -> bool {
         let has_reshaped = self.expert_schemes == [None]
             || self.expert_schemes.is_empty() && self.architecture.has_reshaped_weights();
-        has_reshaped && self.schemes().next().is_some_and(is_fp4)
+        has_reshaped && self.schemes().next().is_some_and(|scheme| !is_fp8(scheme))
     }
 
     /// An unquantized linear layer that is missing here loads as nonsense.
-    fn ignore(&self, skipped: &[(&Layer<'a>, Option<&str>)]) -> Vec<String> {
+    fn ignore(&self, skipped: &[(&Layer, Option<&str>)]) -> Vec<String> {
         let quantized = || self.layers.iter().filter(|layer| layer.scheme.is_some());
         let optional = quantized().filter(|layer| layer.role != Role::Linear);
         let parts = optional.flat_map(|layer| layer.module.split('.'));
@@ -173,7 +208,9 @@ impl<'a> Quantized<'a> {
         ignore.extend((self.expert_schemes == [None]).then(|| targets::EXPERTS.into()));
 
         // Loaded without its head, a model loses the first part of its modules' names.
-        let bare = |module: &'a str| Some(module.split_once('.')?.1);
+        fn bare(module: &str) -> Option<&str> {
+            Some(module.split_once('.')?.1)
+        }
         let names = quantized().flat_map(|layer| [Some(layer.module), bare(layer.module)]);
         let taken: HashSet<&str> = names.flatten().collect();
         let aliases = skipped_modules().filter_map(bare);

@@ -7,6 +7,9 @@ use super::architectures::{HEADS, WRAPPERS};
 /// Any numbered expert's layers. transformers tells the experts' group by the word in it.
 pub const EXPERTS: &str = r"re:(.*\.)?experts\.\d+\.[^.]+$";
 
+/// The layers that hold experts, and all within them.
+pub const ALL_OF_THE_EXPERTS: &str = r"re:(.*\.)?experts(\..*)?$";
+
 /// A target that transformers takes for the experts', and that matches nothing.
 pub const NO_EXPERTS: &str = "re:(?!)experts";
 
@@ -19,6 +22,11 @@ pub fn exactly(module: &str) -> String {
 /// Matches one module, even in SGLang, which takes a plain name for an ending.
 pub fn anchored(module: &str) -> String {
     format!("re:{}$", escaped(module))
+}
+
+/// Matches a module and all within it.
+pub fn within(module: &str) -> String {
+    format!(r"re:{}(\..*)?$", escaped(module))
 }
 
 /// Matches output heads, which need not be in the files, except those with a part in `quantized`.

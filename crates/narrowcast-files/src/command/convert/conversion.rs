@@ -1,4 +1,4 @@
-//! A conversion from its checks to its rename.
+//! A conversion from its first phase to its rename.
 
 use std::collections::HashMap;
 use std::io::{self, Read};
@@ -7,16 +7,18 @@ use std::{fmt, fs};
 
 use narrowcast::Loss;
 
-use super::headers::{self, Headers};
+use super::gather::Input;
 use super::plan::{Plan, PlannedShard};
-use super::report::{Fate, Report, TensorReport};
-use super::task::Outcome;
-use super::{Convert, ConvertDevice, Target, cost, refusal};
+use super::report::{Fate, Report, TensorReport, cost};
+use super::write::headers::{self, Headers};
+use super::write::losses;
+use super::write::task::Outcome;
+use super::{Convert, ConvertDevice, Target};
 use crate::command::output::{self, Destination, Shape, Staging};
 use crate::command::pipeline::Machine;
 use crate::file::{self, slashed, within};
 use crate::message::Remark;
-use crate::model::{Checkpoint, Listing};
+use crate::model::Listing;
 use crate::{Error, Result};
 
 /// A side file is copied in pieces of this size, so that a large one can be interrupted.
@@ -63,17 +65,15 @@ impl fmt::Debug for Conversion {
 impl Conversion {
     pub(super) fn new(options: &Convert, source: &Path, target: &Path) -> Result<Self> {
         let machine = options.machine.clone();
-        let [checkpoint] = Checkpoint::open([source], &options.hints, &machine.monitor)?;
-        let mut checkpoint = checkpoint.consistent()?;
-        let plan =
-            Plan::new(options, &mut checkpoint, target).map_err(|error| error.in_file(source))?;
+        let mut input = Input::gather(options, source, target)?;
+        let plan = Plan::new(options, &mut input).map_err(|error| error.in_file(source))?;
         let mut conversion = Self {
             source: source.to_owned(),
             target: target.to_owned(),
             to: options.to,
             plan,
             report: Report::default(),
-            listing: checkpoint.listing,
+            listing: input.listing,
             staging: None,
             machine,
         };
@@ -196,6 +196,11 @@ impl Conversion {
     }
 
     fn complete(mut self, losses: Vec<Loss>) -> Result<Report> {
+        let mut notes = std::mem::take(&mut self.plan.notes);
+        let tasks = self.plan.written().map(|(_, task)| task);
+        let steps = tasks.flat_map(|task| task.steps.iter().map(|step| (step, &task.prefix)));
+        steps.zip(&losses).for_each(|((step, prefix), &loss)| notes.observe(step, loss, prefix));
+        notes.check().map_err(|error| error.in_file(&self.source))?;
         if let (Some(staging), Some(listing)) = (&self.staging, &self.listing) {
             self.copy_side_files(&staging.path(), listing)?;
         }
@@ -209,8 +214,9 @@ impl Conversion {
         self.staging.take().map_or(Ok(()), Staging::commit)?;
 
         let Self { plan, mut report, to, .. } = self;
-        report.costs = cost::costs(plan.written().map(|(_, task)| task));
-        let Plan { models, remarks, mut advice, .. } = plan;
+        report.costs = cost::costs(plan.written().map(|(_, task)| task), plan.route.medium);
+        report.loaders = plan.loaders.iter().map(ToString::to_string).collect();
+        let Plan { models, remarks, .. } = plan;
         report.tensors.reserve_exact(losses.len());
         let (mut losses, mut dropped) = (losses.into_iter(), Vec::new());
         for PlannedShard { relative, files, task, .. } in
@@ -218,8 +224,7 @@ impl Conversion {
         {
             for step in task.steps {
                 let loss = relative.as_ref().and_then(|_| losses.next()).unwrap_or_default();
-                advice.observe(&step, loss);
-                let refusal = refusal::of_step(&step, &loss, task.settings.overflow, &task.prefix);
+                let refusal = losses::refusal(&step, &loss, task.settings.overflow, &task.prefix);
                 let own = files
                     .iter()
                     .find(|(path, _)| path.as_os_str() == step.weight.data.file.as_os_str());
@@ -236,8 +241,7 @@ impl Conversion {
             }
         }
         report.tensors.splice(..0, dropped);
-        let advice = advice.remarks(to, report.output_bytes);
-        advice.into_iter().chain(remarks).for_each(|remark| report.add(remark));
+        notes.remarks(to).into_iter().chain(remarks).for_each(|remark| report.add(remark));
         Ok(report)
     }
 

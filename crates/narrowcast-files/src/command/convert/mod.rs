@@ -1,104 +1,29 @@
-//! Conversion: `recipe` decides each tensor's fate, `plan` and `describe` what else the output
-//! holds, and `headers` starts its files. A `task` writes one shard, and `conversion` ends
-//! the work.
+//! Conversion, in three phases: `gather` reads the headers, `plan` decides what becomes of each
+//! tensor, and `write` streams the tensors. `conversion` runs them, and `report` tells the user.
 
-mod advice;
-mod checks;
 mod conversion;
-mod cost;
-mod describe;
-mod device;
-mod headers;
-mod patterns;
+mod gather;
 mod plan;
-mod recipe;
-mod refusal;
 mod report;
-mod shard_file;
-mod sharing;
-mod step;
-mod task;
-mod traits;
-mod worker;
+mod route;
+mod target;
+mod write;
 
 use std::fmt;
 use std::path::Path;
-use std::str::FromStr;
 use std::sync::Arc;
 
-use narrowcast::{DType, Overflow, Rounding, ScaleRule, Scheme};
+use narrowcast::{DType, Overflow, Rounding, ScaleRule};
 
-use self::checks::Loader;
 pub use self::conversion::Conversion;
-pub use self::cost::Cost;
-pub use self::device::ConvertDevice;
+pub use self::report::cost::Cost;
 pub use self::report::{Fate, Report, TensorReport};
-pub use self::task::run_task;
+pub use self::target::Target;
+pub use self::write::device::ConvertDevice;
+pub use self::write::task::run_task;
 use super::pipeline::{Machine, machine_options};
 use crate::container::Hints;
-use crate::{Activations, Error, Result};
-
-/// What to convert to.
-///
-/// ```
-/// use narrowcast::Scheme;
-/// use narrowcast_files::Target;
-///
-/// assert_eq!("MXFP4".parse::<Target>()?, Target::Scaled(Scheme::Mxfp4));
-/// # Ok::<(), narrowcast_files::Error>(())
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Target {
-    /// A format. Scaled weights are decoded on the way.
-    Plain(DType),
-    /// A scheme: in a folder for transformers, in a lone file for ComfyUI, or in GGUF.
-    Scaled(Scheme),
-}
-
-impl Target {
-    fn dtype(self) -> Option<DType> {
-        if let Self::Plain(dtype) = self { Some(dtype) } else { None }
-    }
-
-    fn scheme(self) -> Option<Scheme> {
-        if let Self::Scaled(scheme) = self { Some(scheme) } else { None }
-    }
-}
-
-impl From<DType> for Target {
-    fn from(dtype: DType) -> Self {
-        Self::Plain(dtype)
-    }
-}
-
-impl From<Scheme> for Target {
-    fn from(scheme: Scheme) -> Self {
-        Self::Scaled(scheme)
-    }
-}
-
-impl FromStr for Target {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        name.parse().map(Self::Scaled).or_else(|_| name.parse().map(Self::Plain)).map_err(|error| {
-            let [folder, gguf] = [Loader::Transformers, Loader::LlamaCpp].map(Loader::scheme_names);
-            Error::option(format!(
-                "{error}; a model folder also takes {folder}, and a GGUF file {gguf}"
-            ))
-        })
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Plain(dtype) => dtype.fmt(f),
-            Self::Scaled(scheme) => scheme.fmt(f),
-        }
-    }
-}
+use crate::{Activations, Error, Loader, Result};
 
 /// Converts a file of tensors or a model folder.
 ///
@@ -116,6 +41,8 @@ impl fmt::Display for Target {
 #[derive(Clone)]
 pub struct Convert {
     to: Target,
+    /// Empty for the usual ones.
+    loaders: Vec<Loader>,
     hints: Hints,
     rounding: Rounding,
     /// `None` refuses.
@@ -144,6 +71,7 @@ impl Convert {
     pub fn new(to: impl Into<Target>) -> Self {
         Self {
             to: to.into(),
+            loaders: Vec::new(),
             hints: Hints::default(),
             rounding: Rounding::default(),
             overflow: None,
@@ -159,6 +87,29 @@ impl Convert {
             machine: Machine::default(),
             device: None,
         }
+    }
+
+    /// Names a program that must run the output. Each call adds one.
+    ///
+    /// Tensors get another format where a loader needs that, and the report's notes say so. By
+    /// default a folder is for transformers, a GGUF file for llama.cpp, and a lone file with a
+    /// scheme for ComfyUI. vLLM, SGLang and Ollama are then served too where that is possible.
+    ///
+    /// ```
+    /// use narrowcast::Scheme;
+    /// use narrowcast_files::{Convert, Loader};
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// # let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../../samples/tiny-model");
+    /// let convert = Convert::new(Scheme::Fp8Channel).loader(Loader::Vllm);
+    /// assert_eq!(convert.run(model, folder.path().join("fp8"))?.loaders, ["vllm"]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn loader(mut self, loader: Loader) -> Self {
+        if !self.loaders.contains(&loader) {
+            self.loaders.push(loader);
+        }
+        self
     }
 
     /// The format of a .raw file, or of NumPy arrays of untyped bytes or raw integer words. For a
@@ -182,8 +133,8 @@ impl Convert {
         self
     }
 
-    /// Accepts overflow, and the loss of infinities and NaNs, instead of refusing them.
-    /// A scheme turns those into NaN, which only [`Overflow::Standard`] accepts.
+    /// Accepts overflow, the loss of infinities and NaNs, and tensors that become all zeros.
+    /// A scheme turns an infinity into NaN, which only [`Overflow::Standard`] accepts.
     pub fn overflow(mut self, overflow: Overflow) -> Self {
         self.overflow = Some(overflow);
         self
@@ -216,30 +167,29 @@ impl Convert {
         self
     }
 
-    /// Casts the float tensors that a scheme leaves alone, such as embeddings and norms.
+    /// Casts the float tensors that a scheme leaves alone, such as embeddings and norms. By default
+    /// those with more than 16 bits get 16.
     pub fn rest(mut self, dtype: DType) -> Self {
         self.rest = Some(dtype);
         self
     }
 
     /// Whether the config asks engines to quantize the inputs of FP8 layers. By default it does
-    /// where vLLM or SGLang needs that: in `fp8-block`, in `mxfp8`, and for a mixture of experts.
+    /// where one of the loaders needs that.
     pub fn activations(mut self, activations: Activations) -> Self {
         self.activations = Some(activations);
         self
     }
 
-    /// Whether to fit NVFP4's global scale to each expert of a mixture of experts.
+    /// Insists that NVFP4's global scale is fitted to each expert of a mixture of experts.
     ///
-    /// By default that scale is 1. A fitted scale loses less, and vLLM and SGLang apply it.
-    /// transformers drops the scale, and then computes nonsense.
+    /// That is the default unless transformers is among the loaders, which drops such a scale.
     pub fn expert_global_scale(mut self, fitted: bool) -> Self {
         self.expert_global_scale = fitted;
         self
     }
 
-    /// How to choose the scales, in the schemes that have this rule. The default is each scheme's
-    /// own rule, and `best` in GGUF.
+    /// How to choose the scales, in the schemes that have this rule. The default is `best`.
     pub fn scale_rule(mut self, rule: ScaleRule) -> Self {
         self.scale_rule = Some(rule);
         self
@@ -282,6 +232,10 @@ impl Convert {
             .chain(self.rest.map(Target::Plain))
     }
 
+    fn has_schemes(&self) -> bool {
+        self.targets().any(|target| target.dtype().is_none())
+    }
+
     /// Converts `source` to `target`.
     ///
     /// The extension of `target` says which kind of file to write. Without a known extension, the
@@ -293,7 +247,9 @@ impl Convert {
     ///
     /// - `target` exists, and [`force`](Self::force) is not set or does not allow replacing it;
     /// - `target` cannot be written, or its kind of file cannot hold the format or scheme;
-    /// - a value would overflow, or an infinity or a NaN would be lost, and
+    /// - an option has no effect, or a [`loader`](Self::loader) would not run the output. The
+    ///   error then ends in a command that works;
+    /// - a value would overflow, an infinity or a NaN would be lost, or a tensor become zero, and
     ///   [`overflow`](Self::overflow) does not accept that. A dry run reports such a tensor
     ///   instead.
     ///

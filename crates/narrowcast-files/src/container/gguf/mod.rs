@@ -3,18 +3,18 @@
 //! The GGUF crates hold all of the metadata, a tokenizer's vocabulary included, in memory, and
 //! lack the newer types.
 
+mod fields;
 mod read;
 mod split;
 mod types;
 mod write;
 
-use std::ops::Range;
-
 use narrowcast::DType;
 
+pub use self::fields::{Fields, Value};
 pub use self::split::join_parts;
 pub use self::types::Block;
-use super::{Container, Source, Writing};
+use super::{Container, Writing};
 use crate::Error;
 
 pub static CONTAINER: Container = Container {
@@ -28,7 +28,7 @@ pub static CONTAINER: Container = Container {
         stored_as: |dtype| match dtype {
             DType::F32 | DType::F16 | DType::Bf16 => Ok(dtype),
             _ => Err(Error::option(format!(
-                "llama.cpp runs no plain {dtype}; use f32, f16, bf16, q8_0, mxfp4 or nvfp4"
+                "llama.cpp runs no plain {dtype}; use f32, f16, bf16, or a scheme such as q8_0"
             ))),
         },
         write_header: write::write_header,
@@ -38,23 +38,3 @@ pub static CONTAINER: Container = Container {
 
 pub const ARCHITECTURE_KEY: &str = "general.architecture";
 const MAGIC: &[u8; 4] = b"GGUF";
-/// The number of the type of a metadata value that is a `u32`.
-const U32: u32 = 4;
-
-/// Where a file's metadata lies. It may be large, so it is copied from file to file.
-#[derive(Debug)]
-pub struct Fields {
-    file: Source,
-    /// Each key, and the bytes that hold it with its type and its value.
-    places: Vec<(String, Range<u64>)>,
-    alignment: u64,
-    /// What the file that is written says of its tensors.
-    file_type: Option<u32>,
-}
-
-impl Fields {
-    /// Says that most matrices get the type of this name.
-    pub fn mostly(self, name: &str) -> Self {
-        Self { file_type: types::file_type_of(name), ..self }
-    }
-}

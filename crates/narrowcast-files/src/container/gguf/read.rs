@@ -1,12 +1,12 @@
 //! Reads and checks a GGUF header.
 
 use std::io::{BufReader, Read};
-use std::path::Path;
 
 use super::super::{
     Header, Input, Metadata, ReadSeek, Source, Stored, cut_short, damaged, refuse_repeated_names,
 };
-use super::{Fields, MAGIC, types};
+use super::fields::{ARRAY, Fields, TEXT, Unread, Value};
+use super::{MAGIC, types};
 use crate::limits::{self, MAX_JSON_BYTES, MAX_NESTING, MAX_TENSORS};
 use crate::{Error, Result, file};
 
@@ -17,16 +17,18 @@ const MAX_KEYS: u64 = 1 << 16;
 /// GGUF's own limit on a key. A longer value is summarised.
 const LONGEST_TEXT: u64 = 65_535;
 
-const TEXT: u64 = 8;
-const ARRAY: u64 = 9;
+/// The items of all arrays that are read. Any further array stays in its file.
+const MOST_ITEMS: u64 = 1 << 13;
+
 /// The bytes of each type of value. Texts and arrays take at least these.
 const WIDTHS: [u64; 13] = [1, 1, 2, 2, 4, 4, 4, 1, 8, 12, 8, 8, 8];
 
 struct Cursor<'a> {
     file: BufReader<&'a mut dyn ReadSeek>,
-    path: &'a Path,
+    path: &'a Source,
     size: u64,
     position: u64,
+    items_left: u64,
 }
 
 pub fn read_header(Input { file, size, path, .. }: Input) -> Result<Header> {
@@ -37,7 +39,8 @@ pub fn read_header(Input { file, size, path, .. }: Input) -> Result<Header> {
         file::refuse_impostor(&start)?;
         return Err(Error::malformed("not a GGUF file; download it again"));
     }
-    let mut cursor = Cursor { file: BufReader::new(file), path, size, position: 0 };
+    let mut cursor =
+        Cursor { file: BufReader::new(file), path, size, position: 0, items_left: MOST_ITEMS };
     cursor.skip(MAGIC.len() as u64)?;
     match cursor.number(4)? as u32 {
         2 | 3 => {}
@@ -56,14 +59,14 @@ pub fn read_header(Input { file, size, path, .. }: Input) -> Result<Header> {
     limits::check(tensor_count, MAX_TENSORS as u64, "tensors")?;
     limits::check(key_count, MAX_KEYS, "keys of metadata")?;
 
-    let (mut metadata, mut places) = (Metadata::new(), Vec::new());
+    let (mut metadata, mut values) = (Metadata::new(), Vec::new());
     for _ in 0..key_count {
-        let (start, key) = (cursor.position, cursor.name()?);
-        let kind = cursor.number(4)?;
-        if metadata.insert(key.clone(), cursor.summary(kind)?).is_some() {
+        let (key, kind) = (cursor.name()?, cursor.number(4)? as u32);
+        let value = cursor.value(kind, 1)?;
+        if metadata.insert(key.clone(), value.summary()).is_some() {
             return Err(damaged(format!("the key {key:?} occurs twice")));
         }
-        places.push((key, start..cursor.position));
+        values.push((key, value));
     }
     let alignment = match metadata.get("general.alignment") {
         Some(text) => (text.parse().ok().filter(|number: &u64| number.is_power_of_two()))
@@ -91,7 +94,7 @@ pub fn read_header(Input { file, size, path, .. }: Input) -> Result<Header> {
         }
     }
     refuse_repeated_names(&tensors)?;
-    let fields = Some(Fields { file: path.clone(), places, alignment, file_type: None });
+    let fields = Some(Fields { values, alignment });
     Ok(Header { metadata: Some(metadata), fields, tensors, ..Header::default() })
 }
 
@@ -131,38 +134,46 @@ impl Cursor<'_> {
         String::from_utf8(self.bytes(length)?).map_err(|_| damaged("a name is not text"))
     }
 
-    /// Steps over a value, and gives it as text, or an array as its length.
-    fn summary(&mut self, kind: u64) -> Result<String> {
-        if kind == ARRAY {
-            return Ok(format!("an array of {}", self.skip_array(1)?));
-        }
-        let bits = self.number(width(kind)?)?;
-        Ok(match kind {
-            1 => (bits as i8).to_string(),
-            3 => (bits as i16).to_string(),
-            5 => (bits as i32).to_string(),
-            11 => (bits as i64).to_string(),
-            6 => f32::from_bits(bits as u32).to_string(),
-            12 => f64::from_bits(bits).to_string(),
-            7 => (bits != 0).to_string(),
-            TEXT if bits > LONGEST_TEXT => {
-                self.skip(bits).map(|()| format!("a text of {bits} bytes"))?
+    /// `depth` counts the arrays around it, from 1.
+    fn value(&mut self, kind: u32, depth: usize) -> Result<Value> {
+        let start = self.position;
+        let length = if kind == ARRAY {
+            let (item, length) = self.array_start(depth)?;
+            if length <= self.items_left {
+                self.items_left -= length;
+                let items = (0..length).map(|_| self.value(item, depth + 1));
+                return items.collect::<Result<_>>().map(|items| Value::Array(item, items));
             }
-            TEXT => String::from_utf8_lossy(&self.bytes(bits)?).into_owned(),
-            _ => bits.to_string(),
-        })
+            self.skip_items(item, length, depth).map(|()| length)?
+        } else {
+            let bits = self.number(width(kind)?)?;
+            match Value::of_bits(kind, bits) {
+                Some(number) => return Ok(number),
+                None if bits <= LONGEST_TEXT => return self.bytes(bits).map(Value::Text),
+                None => self.skip(bits).map(|()| bits)?,
+            }
+        };
+        let (file, place) = (self.path.clone(), start..self.position);
+        Ok(Value::Unread(Box::new(Unread { kind, length, file, place })))
     }
 
-    /// Gives the array's length.
-    fn skip_array(&mut self, depth: usize) -> Result<u64> {
+    /// The type of an array's items, and their number.
+    fn array_start(&mut self, depth: usize) -> Result<(u32, u64)> {
         limits::check(depth, MAX_NESTING, "levels of nesting")?;
-        let (kind, length) = (self.number(4)?, self.number(8)?);
+        let kind = self.number(4)? as u32;
+        width(kind)?;
+        Ok((kind, self.number(8)?))
+    }
+
+    fn skip_items(&mut self, kind: u32, length: u64, depth: usize) -> Result<()> {
         match kind {
             TEXT => (0..length).try_for_each(|_| self.number(8).and_then(|bytes| self.skip(bytes))),
-            ARRAY => (0..length).try_for_each(|_| self.skip_array(depth + 1).map(drop)),
+            ARRAY => (0..length).try_for_each(|_| {
+                let (kind, length) = self.array_start(depth + 1)?;
+                self.skip_items(kind, length, depth + 1)
+            }),
             _ => self.skip(length.saturating_mul(width(kind)?)),
-        }?;
-        Ok(length)
+        }
     }
 
     /// Its offset counts from the start of the data.
@@ -182,7 +193,7 @@ impl Cursor<'_> {
     }
 }
 
-fn width(kind: u64) -> Result<u64> {
+fn width(kind: u32) -> Result<u64> {
     let width = WIDTHS.get(kind as usize).copied();
     width.ok_or_else(|| damaged(format!("a value has the unknown type {kind}")))
 }

@@ -11,7 +11,7 @@ const PLAIN: [(u32, DType); 8] = {
 };
 
 /// Each block type's number and name, and the values and the bytes of a block.
-const BLOCKS: [(u8, &str, usize, usize); 26] = [
+const BLOCKS: [(u8, &str, usize, usize); 27] = [
     (2, "q4_0", 32, 18),
     (3, "q4_1", 32, 20),
     (6, "q5_0", 32, 22),
@@ -38,11 +38,8 @@ const BLOCKS: [(u8, &str, usize, usize); 26] = [
     (39, "mxfp4", 32, 17),
     (40, "nvfp4", 64, 36),
     (41, "q1_0", 128, 18),
+    (42, "q2_0", 64, 18),
 ];
-
-/// What `general.file_type` says of a file in which most matrices have a type, by its name.
-const FILE_TYPES: [(&str, u32); 6] =
-    [("f32", 0), ("f16", 1), ("q8_0", 7), ("bf16", 32), ("mxfp4", 38), ("nvfp4", 39)];
 
 /// A block type, by its position in the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,8 +82,4 @@ pub fn encoding_of(number: u32) -> Option<Encoding> {
 
 pub fn number_of(encoding: Encoding) -> Option<u32> {
     all().find(|&(_, known)| known == encoding).map(|(number, _)| number)
-}
-
-pub fn file_type_of(name: &str) -> Option<u32> {
-    FILE_TYPES.iter().find(|(known, _)| *known == name).map(|&(_, file_type)| file_type)
 }

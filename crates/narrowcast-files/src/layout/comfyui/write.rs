@@ -19,8 +19,13 @@ pub static WRITER: Writer = Writer {
 };
 
 fn marker(scheme: Scheme) -> String {
-    let format = if scheme == Scheme::Fp8Tensor { "float8_e4m3fn" } else { scheme.name() };
-    format!(r#"{{"format": "{format}"}}"#)
+    match scheme {
+        // With no `input_scale`, a product in FP8 would clip the activations at 448.
+        Scheme::Fp8Tensor => {
+            r#"{"format": "float8_e4m3fn", "full_precision_matrix_mult": true}"#.into()
+        }
+        _ => format!(r#"{{"format": "{scheme}"}}"#),
+    }
 }
 
 fn entries(weight: &QuantizedWeight) -> Result<Vec<Entry>> {

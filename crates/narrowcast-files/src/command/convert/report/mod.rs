@@ -1,10 +1,13 @@
 //! What a conversion did.
 
+pub mod cost;
+pub mod notes;
+
 use narrowcast::Loss;
 use serde::{Serialize, Serializer};
 
-use super::Cost;
-use super::step::{Action, Step};
+use self::cost::Cost;
+use super::write::step::{Action, Step};
 use crate::container::Encoding;
 use crate::message::{Message, Remark, Spelling};
 use crate::serde_with;
@@ -22,6 +25,8 @@ pub struct Report {
     pub input_bytes: u64,
     /// The size of the output's files.
     pub output_bytes: u64,
+    /// The loaders that the output is made for. It runs in each of them if its input did.
+    pub loaders: Vec<String>,
     /// Whether nothing was written.
     pub dry_run: bool,
     /// The side files that were copied as they are.
@@ -32,7 +37,7 @@ pub struct Report {
     pub left_out_objects: Vec<String>,
     /// What else the user should know, the warnings included.
     pub notes: Vec<String>,
-    /// The notes that say where the output will fail to load, or compute nonsense.
+    /// The notes that tell of a loss which the user may not expect.
     pub warnings: Vec<String>,
     /// The bytes of each kind of layer, the largest first.
     pub costs: Vec<Cost>,
@@ -78,7 +83,7 @@ pub struct TensorReport {
     pub to: String,
     /// What was done with it.
     pub fate: Fate,
-    /// Why it was kept, dropped or refused.
+    /// Why it was refused, or did not get the format of `to`.
     pub reason: Option<String>,
     /// Its size in the output, with its scales.
     pub bytes: u64,
@@ -89,17 +94,18 @@ pub struct TensorReport {
 
 impl TensorReport {
     pub(super) fn of_step(step: Step, loss: Loss, prefix: &str, file: String) -> Self {
-        let Step { weight, action, bytes, .. } = step;
+        let Step { weight, action, reason, bytes, .. } = step;
         let from = weight.format();
-        let (fate, to, reason) = match action {
-            Action::Drop { reason } => (Fate::Dropped, from.clone(), Some(reason.into())),
-            Action::Copy { reason } => (Fate::Kept, from.clone(), Some(reason.into())),
+        let (fate, to) = match action {
+            Action::Drop => (Fate::Dropped, from.clone()),
+            Action::Copy => (Fate::Kept, from.clone()),
             Action::Cast(dtype, _) => {
                 let fate = if weight.scaling.is_some() { Fate::Dequantized } else { Fate::Cast };
-                (fate, Encoding::Number(dtype).to_string(), None)
+                (fate, Encoding::Number(dtype).to_string())
             }
-            Action::Quantize(scheme) => (Fate::Quantized, scheme.to_string(), None),
+            Action::Quantize(scheme) => (Fate::Quantized, scheme.to_string()),
         };
+        let reason = reason.map(|reason| reason.to_string());
         let (name, shape) = ([prefix, weight.name()].concat(), weight.shape().into());
         Self { name, file, shape, from, to, fate, reason, bytes, loss }
     }

@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use narrowcast::{Isa, Loss, Quantize, Scheme};
 use serde::{Deserialize, Serialize};
 
+use super::device::ConvertDevice;
+use super::losses;
 use super::shard_file::ShardFile;
 use super::step::{Settings, Step};
 use super::worker::{Context, Worker};
-use super::{ConvertDevice, refusal};
 use crate::command::pipeline::Machine;
 use crate::layout::{Reader, Weight};
 use crate::tile::Tiling;
@@ -137,7 +138,7 @@ impl Task {
                 *total = total.merge(loss);
                 let is_due = shard_file.is_some() && position.is_last_tile;
                 match is_due
-                    .then(|| refusal::of_step(step, total, self.settings.overflow, &self.prefix))
+                    .then(|| losses::refusal(step, total, self.settings.overflow, &self.prefix))
                     .flatten()
                 {
                     Some(message) => {

@@ -1,33 +1,46 @@
-//! What `--overflow refuse` refuses, and the ways out.
+//! The losses that `--overflow refuse` refuses, and the ways out.
 
 use narrowcast::{DType, Format, Loss, Overflow, Scheme};
 
-use super::patterns;
 use super::step::{Action, ChosenBy, Step};
+use crate::command::convert::plan::patterns;
 use crate::container::Encoding;
 use crate::message::{Flag, Message, Piece, counted, message};
 
 const LARGEST_IN_Q8_0: f64 = i8::MAX as f64 * Format::F16.max_value();
 
 /// Why a step's loss is refused, if it is. `prefix` comes before the tensor's name in patterns.
-pub fn of_step(
+pub fn refusal(
     step: &Step,
     loss: &Loss,
     overflow: Option<Overflow>,
     prefix: &str,
 ) -> Option<Message> {
     let pattern = || vec![patterns::exactly(&[prefix, step.weight.name()].concat())];
+    let widen = |chosen_by, wider: &str| match chosen_by {
+        ChosenBy::To => Flag::TO.is(wider),
+        ChosenBy::Rest => Flag::REST.is(wider),
+        ChosenBy::Set => Piece::set(pattern(), wider),
+    };
     match step.action {
+        Action::Cast(..) | Action::Quantize(_) if overflow.is_none() && is_erased(loss) => {
+            let is_f32 = loss.max_abs_input() >= f64::from(f32::MIN_POSITIVE);
+            let wider = if is_f32 { Format::F32 } else { Format::F64 }.name();
+            Some(message![
+                format!(
+                    "all values would become zero (largest {:.3e}); use ",
+                    loss.max_abs_input()
+                ),
+                widen(ChosenBy::Set, wider),
+                " or ",
+                Flag::OVERFLOW.is(Overflow::Standard),
+            ])
+        }
         Action::Cast(dtype, chosen_by) if overflow.is_none() => {
             let fault = fault_of_cast(loss, dtype)?;
             let holds = |wider: &Format| loss.max_abs_input() <= wider.max_value();
             let wider =
                 [Format::BF16, Format::F32].into_iter().find(holds).unwrap_or(Format::F64).name();
-            let widen = match chosen_by {
-                ChosenBy::To => Flag::TO.is(wider),
-                ChosenBy::Rest => Flag::REST.is(wider),
-                ChosenBy::Set => Piece::Set(pattern(), wider.into()),
-            };
             let keep = match step.weight.scaling {
                 Some(_) => Message::default(),
                 None => message![", ", Piece::Keep(pattern())],
@@ -35,7 +48,7 @@ pub fn of_step(
             Some(message![
                 fault,
                 "; use ",
-                widen,
+                widen(chosen_by, wider),
                 keep,
                 " or ",
                 Flag::OVERFLOW.is(Overflow::Saturate)
@@ -61,6 +74,14 @@ pub fn of_step(
         ]),
         _ => None,
     }
+}
+
+/// The error equals the values only if nothing is left of them.
+fn is_erased(loss: &Loss) -> bool {
+    const SLACK: f64 = 1.0 - 1e-6;
+    loss.underflowed() > 0
+        && loss.max_abs_error() == loss.max_abs_input()
+        && loss.noise() >= loss.signal() * SLACK
 }
 
 fn infinities(loss: &Loss) -> String {

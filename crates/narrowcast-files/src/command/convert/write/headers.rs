@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use super::plan::{PlannedModel, PlannedShard};
 use super::step::Step;
+use crate::command::convert::plan::{PlannedModel, PlannedShard};
 use crate::container::{Container, Entry, Output};
 use crate::file::{self, within};
 use crate::{Error, Monitor, Result};

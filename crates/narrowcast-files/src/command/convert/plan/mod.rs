@@ -1,34 +1,50 @@
-//! Decides, from the headers alone, everything that a conversion will write.
+//! The second phase: decides everything that a conversion will write.
+//!
+//! `fates` gives each tensor its format: `checks` looks at the options, `recipe` at the patterns,
+//! `formats` at what one tensor can be, and `mend` at what loaders need of several. If that fails,
+//! `refusal` finds a command that works. This file then arranges the tensors into shards, with
+//! the help of `config` and `sharing`.
+
+mod checks;
+pub mod choice;
+mod config;
+mod fates;
+mod formats;
+mod mend;
+pub mod patterns;
+mod recipe;
+mod refusal;
+mod sharing;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use narrowcast::{DType, ScaleRule};
+use narrowcast::DType;
 
-use super::advice::Advice;
-use super::checks::{Loader, Route};
-use super::describe::{Converted, Descriptions};
-use super::recipe::{ALREADY_SO, Recipe};
-use super::sharing::{self, GlobalScales};
-use super::step::{Action, Settings, Step};
-use super::task::{Task, VERSION};
-use super::traits::Traits;
-use super::{Convert, Target};
+use self::config::{Converted, Descriptions};
+use self::fates::{Fates, ModelFates};
+use super::Convert;
+use super::gather::Input;
+use super::report::notes::Notes;
+use super::route::Route;
+use super::write::step::{Action, Amax, Settings, Step};
+use super::write::task::{Task, VERSION};
+use crate::Result;
 use crate::container::{self, Metadata, gguf};
-use crate::file::{self, slashed, within};
-use crate::layout::Weight;
-use crate::message::{Flag, Remark, counted, message};
+use crate::file::{slashed, within};
+use crate::loader::{Loader, Medium};
+use crate::message::{Remark, counted, message};
 use crate::model::index::Index;
 use crate::model::metadata::{self, Change};
-use crate::model::{Checkpoint, Model, listing};
-use crate::{Error, Result};
+use crate::model::{Model, Subject, listing};
 
 pub struct Plan {
     pub route: Route,
+    pub loaders: Vec<Loader>,
     pub models: Vec<PlannedModel>,
     pub descriptions: Descriptions,
     pub remarks: Vec<Remark>,
-    pub advice: Advice,
+    pub notes: Notes,
     /// The input's shards and indexes, and their size.
     pub inputs: Vec<PathBuf>,
     pub input_bytes: u64,
@@ -55,40 +71,32 @@ pub struct PlannedShard {
 }
 
 impl Plan {
-    /// Takes the models out of `source`.
-    pub fn new(options: &Convert, source: &mut Checkpoint, target: &Path) -> Result<Self> {
-        let route = Route::new(options, source, target)?;
-        let present =
-            source.listing.iter().flat_map(|listing| listing.side_files.clone()).collect();
+    /// Takes the models out of `input`.
+    pub fn new(options: &Convert, input: &mut Input) -> Result<Self> {
+        let Fates { loaders, unserved, models: fates } =
+            fates::decide(options, input).map_err(|refusal| refusal.explain(options, input))?;
+        let route = input.route;
+        let present = input.listing.iter().flat_map(|listing| listing.side_files.clone()).collect();
         let mut planner = Planner {
             options,
             route,
-            target,
-            recipe: Recipe::new(options, route)?,
+            loaders: &loaders,
+            target: &input.target,
             descriptions: Descriptions {
-                source: source.path.clone(),
+                source: input.path.clone(),
                 present,
                 ..Descriptions::default()
             },
             stale_metadata: BTreeSet::new(),
+            notes: Notes::new(unserved),
         };
-        let shards = source.models.iter().flat_map(|model| &model.shards);
-        let mut inputs = Vec::from_iter(shards.clone().flat_map(|shard| shard.files().cloned()));
-        let mut input_bytes = shards.map(|shard| shard.size).sum();
-        for index in source.models.iter().filter_map(|model| model.index.as_ref()) {
-            input_bytes += file::open(&index.document.path)?.1;
-            inputs.push(index.document.path.clone());
-        }
-        let (left_out_objects, object_remarks) = left_out_objects(&source.models);
-        let models = source
-            .models
-            .drain(..)
-            .map(|model| planner.plan_model(model))
-            .collect::<Result<_>>()?;
+        let (left_out_objects, object_remarks) = left_out_objects(&input.models);
+        let all = input.models.drain(..).zip(input.subjects.drain(..)).zip(fates);
+        let models = all.map(|((model, subject), fates)| planner.plan_model(model, subject, fates));
+        let models = models.collect::<Result<_>>()?;
 
-        let Planner { recipe, mut descriptions, stale_metadata, .. } = planner;
-        let (mut remarks, advice) = recipe.finish();
-        remarks.append(&mut descriptions.remarks);
+        let Planner { mut descriptions, stale_metadata, notes, .. } = planner;
+        let mut remarks = std::mem::take(&mut descriptions.remarks);
         remarks.extend(object_remarks);
         if *route.input == gguf::CONTAINER
             && route.input != route.output
@@ -106,18 +114,18 @@ impl Plan {
                 format!("left out of the metadata as no longer true: {keys}").into(),
             ));
         }
-        let plan = Self {
+        let (inputs, input_bytes) = (std::mem::take(&mut input.files), input.bytes);
+        Ok(Self {
             route,
+            loaders,
             models,
             descriptions,
             remarks,
-            advice,
+            notes,
             inputs,
             input_bytes,
             left_out_objects,
-        };
-        plan.check_any_is_quantized(options.to)?;
-        Ok(plan)
+        })
     }
 
     /// The shards that are written.
@@ -125,101 +133,64 @@ impl Plan {
         let shards = self.models.iter().flat_map(|model| &model.shards);
         shards.filter_map(|shard| Some((shard.relative.as_ref()?, &shard.task)))
     }
-
-    fn check_any_is_quantized(&self, to: Target) -> Result<()> {
-        let steps = || self.written().flat_map(|(_, task)| &task.steps);
-        let has_scheme = |step: &Step| match &step.action {
-            Action::Copy { reason } => reason == ALREADY_SO,
-            action => action.scheme().is_some(),
-        };
-        if to.scheme().is_none() || steps().any(has_scheme) {
-            return Ok(());
-        }
-        let largest =
-            steps().max_by_key(|step| (step.weight.shape().len() == 2, step.weight.bytes()));
-        let example = largest.and_then(|step| match &step.action {
-            Action::Copy { reason } => Some(format!(" ({:?}: {reason})", step.weight.name())),
-            _ => None,
-        });
-        Err(Error::unsupported(message![
-            format!("no tensor can be quantized to {to}{}", example.unwrap_or_default()),
-            "; use another scheme, or ",
-            Flag::TO.is(DType::Bf16),
-        ]))
-    }
 }
 
 struct Planner<'a> {
     options: &'a Convert,
     route: Route,
+    loaders: &'a [Loader],
     target: &'a Path,
-    recipe: Recipe<'a>,
     descriptions: Descriptions,
     stale_metadata: BTreeSet<String>,
+    notes: Notes,
 }
 
 impl Planner<'_> {
-    fn plan_model(&mut self, mut model: Model) -> Result<PlannedModel> {
-        let options = self.options;
-        let weights = model.take_weights(model.assemble(&options.machine.monitor)?);
-        let traits = Traits::new(&model, &weights, self.route)?;
-        let weights = self.route.select(options, weights)?;
-        let actions = self.recipe.decide(&model, &traits, &weights)?;
-        let (weights, actions) = copy_by_parts(weights, actions);
-
-        let widens = |(weight, action): (&Weight, &Action)| {
-            weight.data.encoding.is_narrow_float() && action.cast_type().is_some()
-        };
-        if traits.is_scaled || weights.iter().zip(&actions).any(widens) {
+    fn plan_model(
+        &mut self,
+        mut model: Model,
+        subject: Subject,
+        fates: ModelFates,
+    ) -> Result<PlannedModel> {
+        let (options, medium, loaders) = (self.options, self.route.medium, self.loaders);
+        let widens = subject.weights.iter().zip(&fates.choices).any(|(weight, choice)| {
+            weight.data.encoding.is_narrow_float() && choice.action.cast_type().is_some()
+        });
+        if subject.is_scaled || widens {
             self.descriptions.forget_quantization(&model.folder)?;
         }
-        let converted = Converted {
-            folder: &model.folder,
-            traits: &traits,
-            weights: &weights,
-            actions: &actions,
-        };
-        let model_dtype = match model.config.take().filter(|_| self.route.is_folder) {
+        let converted =
+            Converted { folder: &model.folder, subject: &subject, fates: &fates, loaders };
+        let model_dtype = match model.config.take().filter(|_| self.route.is_folder()) {
             Some(config) => self.descriptions.update_config(options, config, &converted)?,
             None => None,
         };
-        let loader = self.route.loader;
         let settings = Settings {
             rounding: options.rounding,
             seeds_by_name: !self.route.input.is_one_array,
             overflow: options.overflow,
-            scale_rule: options
-                .scale_rule
-                .or((loader == Loader::LlamaCpp).then_some(ScaleRule::Best)),
-            fp8_scale: if loader == Loader::ComfyUi { Some(DType::F32) } else { model_dtype },
-            writer: loader.writer(),
+            scale_rule: options.scale_rule,
+            fp8_scale: if medium == Medium::File { Some(DType::F32) } else { model_dtype },
+            writer: medium.writer(),
             threads: options.machine.threads,
         };
 
-        let global_scales = match loader {
-            Loader::Transformers => {
-                GlobalScales::Fused { for_experts: options.expert_global_scale }
-            }
-            Loader::ComfyUi => GlobalScales::All,
-            Loader::LlamaCpp => {
-                let metadata = model.shards[0].header.metadata.as_ref();
-                let name = metadata.and_then(|metadata| metadata.get(gguf::ARCHITECTURE_KEY));
-                GlobalScales::LlamaCpp(name.map_or("", String::as_str))
-            }
-        };
-        let amaxes = sharing::amaxes(&weights, &actions, global_scales);
+        let (amaxes, cause) = sharing::amaxes(&subject, &fates.choices, medium, loaders);
+        self.notes.unit_scale_cause = self.notes.unit_scale_cause.or(cause);
+        let Subject { weights, is_scaled, .. } = subject;
         let (mut guests, twins) = (sharing::guests(&weights, &amaxes), sharing::twins(&weights));
-        let step = |((weight, action), (amax, twin))| Step {
-            weight,
-            action,
-            amax,
-            twin,
-            first_entry: 0,
-            bytes: 0,
-        };
-        let steps = weights.into_iter().zip(actions).zip(amaxes.into_iter().zip(twins));
-        let mut steps = steps.map(step).peekable();
-        let has_renamed_files = self.route.is_folder && self.route.input == container::PYTORCH;
+        let steps = weights.into_iter().zip(fates.choices).zip(amaxes.into_iter().zip(twins));
+        let steps = steps.flat_map(|((weight, choice), (amax, twin))| {
+            // A scaled weight that stays as it is has each of its tensors copied.
+            let (whole, parts) = match choice.action {
+                Action::Copy => (None, Some(weight.into_parts())),
+                _ => (Some(Step::new(weight, choice, amax, twin)), None),
+            };
+            let parts = parts.into_iter().flatten();
+            parts.map(move |part| Step::new(part, choice, Amax::Unused, None)).chain(whole)
+        });
+        let mut steps = steps.peekable();
+        let has_renamed_files = self.route.is_folder() && self.route.input == container::PYTORCH;
         let renamed = |path: PathBuf| match has_renamed_files {
             true => listing::as_safetensors(&slashed(&path)).into(),
             false => path,
@@ -232,7 +203,15 @@ impl Planner<'_> {
             let mut steps = Vec::from_iter(std::iter::from_fn(|| steps.next_if(is_here)));
             steps.shrink_to_fit();
             let files = shard.files().map(|file| (file.clone(), shard.name_of(file))).collect();
-            let fields = shard.header.fields.map(|fields| fields.mostly(&options.to.to_string()));
+            let mut fields = shard.header.fields;
+            if let Some(fields) = fields.as_mut().filter(|_| medium == Medium::Gguf) {
+                let stale = metadata::update_gguf(
+                    fields,
+                    options.to.file_type(),
+                    steps.iter().any(Step::alters),
+                );
+                self.stale_metadata.extend(stale);
+            }
             let relative = renamed(shard.relative);
             // That of a GGUF file is only a summary of its fields.
             let mut metadata = shard.header.metadata.filter(|_| fields.is_none());
@@ -241,12 +220,12 @@ impl Planner<'_> {
                     |step: &Step| step.alters() && step.weight.data.encoding.is_narrow_float();
                 let change = Change {
                     alters: options.tensor.is_some() || steps.iter().any(Step::alters),
-                    decodes: traits.is_scaled || steps.iter().any(widens),
+                    decodes: is_scaled || steps.iter().any(widens),
                 };
                 self.stale_metadata.extend(metadata::remove_stale(metadata, change));
             }
             // An index cannot list a shard that held only scales.
-            let is_empty = steps.iter().all(|step| matches!(step.action, Action::Drop { .. }));
+            let is_empty = steps.iter().all(|step| step.action == Action::Drop);
             let task = Task {
                 version: VERSION.into(),
                 shown: within(self.target, &relative),
@@ -270,20 +249,6 @@ impl Planner<'_> {
         };
         Ok(PlannedModel { index: model.index.map(place), shards, has_renamed_files })
     }
-}
-
-/// A scaled weight that stays as it is has each of its tensors copied.
-fn copy_by_parts(weights: Vec<Weight>, actions: Vec<Action>) -> (Vec<Weight>, Vec<Action>) {
-    let mut split = (Vec::with_capacity(weights.len()), Vec::with_capacity(actions.len()));
-    for (weight, action) in weights.into_iter().zip(actions) {
-        match action {
-            Action::Copy { reason } => split.extend(
-                weight.into_parts().map(|part| (part, Action::Copy { reason: reason.clone() })),
-            ),
-            action => split.extend([(weight, action)]),
-        }
-    }
-    split
 }
 
 /// The names of what the files hold beside tensors, and what to say of it.

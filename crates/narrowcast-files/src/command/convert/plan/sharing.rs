@@ -1,55 +1,46 @@
 //! What several weights have in common: the amax that sets a scale, and random bits.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use narrowcast::Scheme;
 
-use super::step::{Action, Amax};
+use super::choice::Choice;
+use crate::command::convert::write::step::Amax;
 use crate::layout::Weight;
+use crate::loader::{Loader, Medium, Why};
+use crate::model::Subject;
 use crate::model::layers::{self, Fusion};
-use crate::model::llama_cpp;
 
-/// Whose weights have a global scale of their own choosing.
-pub enum GlobalScales<'a> {
-    /// Weights that an engine fuses share one. transformers drops that of an expert.
-    Fused {
-        for_experts: bool,
-    },
-    /// Those for which llama.cpp applies one, in a model of this architecture.
-    LlamaCpp(&'a str),
-    All,
-}
-
-pub fn amaxes(weights: &[Weight], actions: &[Action], rule: GlobalScales) -> Vec<Amax> {
-    let has_global_scale = |action: &Action| action.scheme().is_some_and(Scheme::has_global_scale);
-    let scaled = || weights.iter().zip(actions).filter(|(_, action)| has_global_scale(action));
-    let fusion = Fusion::new(scaled().filter_map(|(weight, _)| layers::module_of(weight)));
-    let names: HashSet<&str> = match rule {
-        GlobalScales::LlamaCpp(_) => weights.iter().map(Weight::name).collect(),
-        _ => HashSet::new(),
+/// Gives a loader that makes some global scales 1 as well, if there is one.
+pub fn amaxes(
+    subject: &Subject,
+    choices: &[Choice],
+    medium: Medium,
+    loaders: &[Loader],
+) -> (Vec<Amax>, Option<(Loader, Why)>) {
+    let has_global_scale = |choice: &Choice| choice.scheme().is_some_and(Scheme::has_global_scale);
+    let all = subject.weights.iter().zip(choices);
+    let scaled = all.clone().filter(|(_, choice)| has_global_scale(choice));
+    let fusion = Fusion::new(scaled.filter_map(|(weight, _)| layers::module_of(weight)));
+    let (mut groups, mut cause) = (HashMap::new(), None);
+    let amax = |((weight, choice), own): ((_, &Choice), u32)| {
+        if !has_global_scale(choice) {
+            let needs_amax = choice.scheme().is_some_and(Scheme::needs_amax);
+            return if needs_amax { Amax::OfGroup(own) } else { Amax::Unused };
+        }
+        let ignores =
+            |&it: &Loader| Some((it, (it.rules().ignores_global_scale)(subject, weight)?));
+        if let Some(found) = loaders.iter().find_map(ignores) {
+            cause = Some(found);
+            return Amax::ForUnitScale;
+        }
+        // Weights that an engine fuses share one.
+        let module = layers::module_of(weight).filter(|_| medium == Medium::Folder);
+        let key = module.and_then(|module| fusion.key(module));
+        Amax::OfGroup(key.map_or(own, |key| *groups.entry(key).or_insert(own)))
     };
-    let mut groups = HashMap::new();
-    let amax =
-        |((weight, action), own): ((_, &Action), u32)| match (&rule, layers::module_of(weight)) {
-            _ if !action.scheme().is_some_and(Scheme::needs_amax) => Amax::Unused,
-            _ if !has_global_scale(action) => Amax::OfGroup(own),
-            (GlobalScales::Fused { for_experts }, Some(module)) => {
-                match *for_experts || layers::mixture_of(module).is_none() {
-                    true => Amax::OfGroup(*groups.entry(fusion.key(module)).or_insert(own)),
-                    false => Amax::ForUnitScale,
-                }
-            }
-            (GlobalScales::LlamaCpp(architecture), _)
-                if !llama_cpp::applies_scale(architecture, weight.name(), |name| {
-                    names.contains(name)
-                }) =>
-            {
-                Amax::ForUnitScale
-            }
-            _ => Amax::OfGroup(own),
-        };
-    weights.iter().zip(actions).zip(0..).map(amax).collect()
+    (all.zip(0..).map(amax).collect(), cause)
 }
 
 /// For each file, the weights in other files that share a scale with one of its own.

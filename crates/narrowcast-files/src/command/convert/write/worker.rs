@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use narrowcast::{Cast, DType, Dequantize, Format, Isa, Loss, Quantize, Scheme, View};
 
-use super::ConvertDevice;
+use super::device::ConvertDevice;
 use super::shard_file::{Pen, ShardFile};
 use super::step::{Action, Amax, Settings, Step};
 use crate::container::reader::scratch;
@@ -59,8 +59,8 @@ impl Worker {
             })
         };
         match step.action {
-            Action::Drop { .. } => Ok(Loss::default()),
-            Action::Copy { .. } => self.buffers.copy(context.isa, &source, tile, write),
+            Action::Drop => Ok(Loss::default()),
+            Action::Copy => self.buffers.copy(context.isa, &source, tile, write),
             Action::Cast(dtype, _) => {
                 self.buffers.cast(context, (step, dtype), &source, tile, write)
             }
@@ -130,9 +130,7 @@ impl Buffers {
         let &Context { settings, isa, .. } = context;
         let mut quantize = Quantize::new(scheme).rounding(settings.rounding_of(step));
         quantize = quantize.tile(&tile.origin, &tile.whole).threads(1).isa(isa);
-        if let Some(rule) = settings.scale_rule.filter(|rule| scheme.scale_rules().contains(rule)) {
-            quantize = quantize.scale_rule(rule);
-        }
+        quantize = quantize.scale_rule(settings.scale_rule_of(scheme));
         quantize = match step.amax {
             Amax::Unused => quantize,
             Amax::OfGroup(group) => quantize.amax(context.amaxes[&group]),

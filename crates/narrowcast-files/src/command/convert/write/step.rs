@@ -1,10 +1,9 @@
 //! What is done with one tensor, and the options that all tensors share.
 
-use std::borrow::Cow;
-
 use narrowcast::{DType, Overflow, Rounding, ScaleRule, Scheme};
 use serde::{Deserialize, Serialize};
 
+use crate::command::convert::plan::choice::{Choice, Reason};
 use crate::container::{Encoding, Entry};
 use crate::layout::{QuantizedWeight, Weight, Writer};
 use crate::tile::Tiling;
@@ -19,7 +18,7 @@ pub struct Settings {
     /// `None` refuses.
     #[serde(with = "serde_with::overflow")]
     pub overflow: Option<Overflow>,
-    /// For the schemes that have it.
+    /// For the schemes that have it. The others take `best`, or else their only rule.
     #[serde(with = "serde_with::optional_name")]
     pub scale_rule: Option<ScaleRule>,
     /// The type in which a loader holds FP8's scales. Without one, each weight's own is taken.
@@ -30,6 +29,13 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn scale_rule_of(&self, scheme: Scheme) -> ScaleRule {
+        let mut rules = self.scale_rule.into_iter().chain([ScaleRule::Best]);
+        rules
+            .find(|rule| scheme.scale_rules().contains(rule))
+            .unwrap_or(scheme.default_scale_rule())
+    }
+
     /// A checkpoint's tensors each get their own random bits.
     pub fn rounding_of(&self, step: &Step) -> Rounding {
         let name = step.twin.as_deref().unwrap_or(step.weight.name());
@@ -47,6 +53,9 @@ impl Settings {
 pub struct Step {
     pub weight: Weight,
     pub action: Action,
+    /// Only the report needs it.
+    #[serde(skip)]
+    pub reason: Option<Reason>,
     pub amax: Amax,
     /// The weight that it is tied to, whose random bits it takes.
     pub twin: Option<Box<str>>,
@@ -56,10 +65,10 @@ pub struct Step {
     pub bytes: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Action {
-    Drop { reason: Cow<'static, str> },
-    Copy { reason: Cow<'static, str> },
+    Drop,
+    Copy,
     Cast(#[serde(with = "serde_with::name")] DType, ChosenBy),
     Quantize(#[serde(with = "serde_with::name")] Scheme),
 }
@@ -99,13 +108,18 @@ impl Action {
 }
 
 impl Step {
+    pub fn new(weight: Weight, choice: Choice, amax: Amax, twin: Option<Box<str>>) -> Self {
+        let Choice { action, reason, .. } = choice;
+        Self { weight, action, reason, amax, twin, first_entry: 0, bytes: 0 }
+    }
+
     /// The tensors that it writes.
     pub fn entries(&self, settings: &Settings) -> Result<Vec<Entry>> {
         let (name, shape) = (self.weight.name(), self.weight.shape());
         let plain = |encoding| Ok(vec![Entry { name: name.into(), encoding, shape: shape.into() }]);
         match self.action {
-            Action::Drop { .. } => Ok(Vec::new()),
-            Action::Copy { .. } => plain(self.weight.data.encoding),
+            Action::Drop => Ok(Vec::new()),
+            Action::Copy => plain(self.weight.data.encoding),
             Action::Cast(dtype, _) => plain(Encoding::Number(dtype)),
             Action::Quantize(scheme) => {
                 (settings.writer.entries)(&self.quantized(settings, scheme))
@@ -126,21 +140,22 @@ impl Step {
 
     pub fn tiling(&self, settings: &Settings) -> Tiling {
         let (grain, own_bytes) = match self.action {
-            Action::Drop { .. } => return Tiling::flat(0),
-            Action::Copy { .. } => (None, self.weight.data.read_as().bits() as usize / 8),
+            Action::Drop => return Tiling::flat(0),
+            Action::Copy => (None, self.weight.data.read_as().bits() as usize / 8),
             Action::Cast(dtype, _) => (None, dtype.bits() as usize / 8),
             // The codes, their copy in the layout's order, and their values.
             Action::Quantize(scheme) => {
                 (Some((settings.writer.grain)(scheme)), 2 + size_of::<f32>())
             }
         };
-        Weight::tiling(&[&self.weight], grain, own_bytes)
+        let tiling = Weight::tiling(&[&self.weight], grain, own_bytes);
+        let searches = |scheme| settings.scale_rule_of(scheme) == ScaleRule::Best;
+        if self.action.scheme().is_some_and(searches) { tiling.thinned() } else { tiling }
     }
 
     /// Whether the output's tensors have other names than the input's.
     pub fn renames(&self) -> bool {
-        self.weight.scaling.is_some()
-            || matches!(self.action, Action::Drop { .. } | Action::Quantize(_))
+        self.weight.scaling.is_some() || matches!(self.action, Action::Drop | Action::Quantize(_))
     }
 
     pub fn alters(&self) -> bool {

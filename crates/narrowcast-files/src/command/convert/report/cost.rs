@@ -5,10 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use narrowcast::DType;
 use serde::Serialize;
 
-use super::patterns;
-use super::task::Task;
-use crate::container::Entry;
-use crate::layout::QuantizedWeight;
+use crate::command::convert::plan::patterns;
+use crate::command::convert::write::task::Task;
+use crate::loader::Medium;
 
 /// Smaller kinds than this many are counted with the other tensors.
 const MOST_KINDS: usize = 32;
@@ -29,7 +28,7 @@ pub struct Cost {
 }
 
 /// The largest kinds first, and all other tensors last.
-pub fn costs<'a>(tasks: impl Iterator<Item = &'a Task>) -> Vec<Cost> {
+pub fn costs<'a>(tasks: impl Iterator<Item = &'a Task>, medium: Medium) -> Vec<Cost> {
     let (mut kinds, mut others) = (HashMap::<String, Kind>::new(), Cost::default());
     for task in tasks {
         for step in task.steps.iter().filter(|step| step.bytes > 0) {
@@ -58,7 +57,7 @@ pub fn costs<'a>(tasks: impl Iterator<Item = &'a Task>) -> Vec<Cost> {
     }
     let costs = kinds.into_iter().map(|(pattern, kind)| Cost {
         pattern: Some(pattern),
-        bytes_by_format: kind.bytes_by_format(),
+        bytes_by_format: kind.bytes_by_format(medium),
         ..kind.cost
     });
     costs.chain((others.tensor_count > 0).then_some(others)).collect()
@@ -73,26 +72,17 @@ struct Kind<'a> {
 }
 
 impl Kind<'_> {
-    fn bytes_by_format(&self) -> BTreeMap<String, u64> {
+    fn bytes_by_format(&self, medium: Medium) -> BTreeMap<String, u64> {
         let total = |bytes: &dyn Fn(&[usize]) -> Option<u64>| {
             self.shapes
                 .iter()
                 .map(|(shape, count)| Some(bytes(shape)? * count))
                 .sum::<Option<u64>>()
         };
-        let settings = &self.task.settings;
-        let fp8_scale = settings.fp8_scale.unwrap_or(DType::Bf16);
-        let in_schemes = settings.writer.schemes.iter().map(|&scheme| {
-            let bytes = total(&|shape| {
-                let weight =
-                    QuantizedWeight { name: "", shape, scheme, fp8_scale, has_unit_scale: false };
-                let entries = (settings.writer.entries)(&weight)
-                    .ok()
-                    .filter(|_| shape.len() <= settings.writer.most_axes)?;
-                entries.iter().map(|entry| Entry::bytes(entry).ok()).sum()
-            });
-            (scheme.name(), bytes)
-        });
+        let fp8_scale = self.task.settings.fp8_scale.unwrap_or(DType::Bf16);
+        let schemes = medium.writer().schemes.iter();
+        let in_schemes = schemes
+            .map(|&scheme| (scheme.name(), total(&|shape| medium.bytes(shape, scheme, fp8_scale))));
         let in_bf16 =
             (DType::Bf16.name(), total(&|shape| Some(2 * shape.iter().product::<usize>() as u64)));
         in_schemes

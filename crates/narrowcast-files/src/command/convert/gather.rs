@@ -1,0 +1,65 @@
+//! The first phase: reads the headers and configs, and all else that a plan depends on.
+
+use std::path::{Path, PathBuf};
+
+use super::Convert;
+use super::route::Route;
+use crate::model::{Checkpoint, Listing, Model, Subject, layers};
+use crate::{Result, file};
+
+pub struct Input {
+    pub path: PathBuf,
+    pub target: PathBuf,
+    pub route: Route,
+    /// `None` unless the output is a folder.
+    pub listing: Option<Listing>,
+    /// The files of each model, and in the same order what they hold.
+    pub models: Vec<Model>,
+    pub subjects: Vec<Subject>,
+    /// The shards and indexes, and their size.
+    pub files: Vec<PathBuf>,
+    pub bytes: u64,
+}
+
+impl Input {
+    pub fn gather(options: &Convert, path: &Path, target: &Path) -> Result<Self> {
+        let [checkpoint] = Checkpoint::open([path], &options.hints, &options.machine.monitor)?;
+        Self::of(options, checkpoint.consistent()?, target).map_err(|error| error.in_file(path))
+    }
+
+    fn of(options: &Convert, checkpoint: Checkpoint, target: &Path) -> Result<Self> {
+        let route = Route::new(options, &checkpoint, target)?;
+        let Checkpoint { path, mut models, listing, .. } = checkpoint;
+        let listing = listing.filter(|_| route.is_folder());
+        let shards = models.iter().flat_map(|model| &model.shards);
+        let mut files = Vec::from_iter(shards.clone().flat_map(|shard| shard.files().cloned()));
+        let mut bytes = shards.map(|shard| shard.size).sum();
+        for index in models.iter().filter_map(|model| model.index.as_ref()) {
+            bytes += file::open(&index.document.path)?.1;
+            files.push(index.document.path.clone());
+        }
+
+        let mut subjects = Vec::new();
+        for model in &mut models {
+            let weights = model.take_weights(model.assemble(&options.machine.monitor)?);
+            let mut subject = Subject::new(model, weights, listing.as_ref())?;
+            route.select(options, &mut subject.weights)?;
+            subjects.push(subject);
+            if !route.is_folder() {
+                model.join_shards();
+            }
+        }
+        // A folder's models are neighbours, and the first has its config.
+        let mut rest = &mut subjects[..];
+        for folder in models.chunk_by(|a, b| a.folder == b.folder) {
+            let own = rest.split_off_mut(..folder.len()).expect("each model has a subject");
+            if let [main, others @ ..] = own {
+                let weights = others.iter().flat_map(|other| &other.weights);
+                let weights = weights.filter(|weight| main.find(weight.name()).is_none());
+                main.modules_beside =
+                    weights.filter_map(layers::module_of).map(Into::into).collect();
+            }
+        }
+        Ok(Self { path, target: target.to_owned(), route, listing, models, subjects, files, bytes })
+    }
+}

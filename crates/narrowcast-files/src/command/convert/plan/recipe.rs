@@ -1,0 +1,190 @@
+//! What `--to`, `--set` and `--keep` mean for each tensor by itself.
+
+use narrowcast::Scheme;
+
+use super::choice::{Choice, Reason};
+use super::formats::Formats;
+use super::patterns::{self, Glob};
+use super::refusal::{Culprit, Refusal};
+use crate::command::convert::write::step::{Action, ChosenBy};
+use crate::command::convert::{Convert, Target};
+use crate::container::Encoding;
+use crate::layout::{self, Weight};
+use crate::loader::{Loader, Medium};
+use crate::message::{Flag, Piece, message};
+use crate::{Error, Result};
+
+pub struct Recipe<'a> {
+    options: &'a Convert,
+    keep: Vec<Glob>,
+    set: Vec<Glob>,
+    /// For each of `set`, why a tensor did not get its format.
+    set_faults: Vec<Option<Reason>>,
+}
+
+impl<'a> Recipe<'a> {
+    pub fn new(options: &'a Convert) -> Result<Self> {
+        let keep = options.keep.iter().map(|text| Glob::new(text, || keep_option(text).into()));
+        let set = options.set.iter().map(|set| Glob::new(&set.0, || set_option(set).into()));
+        Ok(Self {
+            options,
+            keep: keep.collect::<Result<_>>()?,
+            set: set.collect::<Result<_>>()?,
+            set_faults: vec![None; options.set.len()],
+        })
+    }
+
+    pub fn choose(&mut self, formats: &Formats) -> Result<Vec<Choice>> {
+        let weights = &formats.subject.weights;
+        let mut choices = Vec::with_capacity(weights.len());
+        let mix = self.options.to.mix().filter(|_| formats.route.medium == Medium::Gguf);
+        let mixed = mix.map(|mix| mix.schemes(formats.subject)).unwrap_or_default();
+        for (position, weight) in weights.iter().enumerate() {
+            self.options.machine.monitor.check()?;
+            let choice = self.choose_one(formats, weight, mixed.get(position).copied());
+            choices
+                .push(choice.map_err(|error| weight.data.blame(error.in_tensor(weight.name())))?);
+        }
+        Ok(choices)
+    }
+
+    /// `mixed` is its scheme in the mix of `--to`, if that is one.
+    fn choose_one(
+        &mut self,
+        formats: &Formats,
+        weight: &Weight,
+        mixed: Option<Scheme>,
+    ) -> Result<Choice> {
+        let prefix = &formats.subject.prefix;
+        let name = &[prefix, weight.name()].concat();
+        // Every pattern is tried, so that each learns whether it matches anything.
+        let matches = |glob: &mut Glob| glob.matches(name, prefix.len());
+        let is_kept = self.keep.iter_mut().fold(false, |any, glob| matches(glob) | any);
+        let set = self.set.iter_mut().map(matches).enumerate();
+        let set = &Vec::from_iter(set.filter_map(|(index, is_match)| is_match.then_some(index)));
+
+        let encoding = weight.data.encoding;
+        let is_to_gguf = formats.route.medium == Medium::Gguf;
+        let is_in_unknown_blocks =
+            matches!(encoding, Encoding::Blocks(_)) && weight.scaling.is_none();
+        let may_drop = !formats.is_picked();
+        let drop = |reason| Ok(Choice::new(Action::Drop, Some(reason)));
+        match () {
+            _ if weight.scaling.is_some() && is_kept && !is_to_gguf => {
+                Err(Error::option(message![
+                    "it cannot stay scaled; narrow the ",
+                    Flag::KEEP,
+                    " pattern"
+                ]))
+            }
+            _ if is_in_unknown_blocks && !(is_kept && is_to_gguf) => {
+                let fault =
+                    format!("{encoding} is not decoded; start from the model's bf16 or f16 file");
+                Err(Error::unsupported(match is_to_gguf {
+                    true => message![
+                        fault,
+                        ", or copy it with ",
+                        Piece::Keep(vec![patterns::kind_of(name)])
+                    ],
+                    false => fault.into(),
+                }))
+            }
+            _ if may_drop && layout::is_marker(name) => drop(Reason::Marker),
+            _ if is_kept => Ok(self.overrule(set, Choice::copy(Reason::Kept))),
+            _ if may_drop && formats.subject.is_scaled && layout::is_activation_scale(name) => {
+                drop(Reason::ActivationScale)
+            }
+            _ if !weight.is_readable() => {
+                Ok(self.overrule(set, Choice::copy(Reason::NotDecoded(encoding))))
+            }
+            _ if !weight.is_float() && !formats.route.input.is_one_array => {
+                Ok(self.overrule(set, Choice::copy(Reason::NotFloat)))
+            }
+            _ => self.choose_float(formats, weight, mixed, set),
+        }
+    }
+
+    /// `set` holds the positions of the `--set` options that match. One whose format does not suit
+    /// the tensor is treated as if it did not match.
+    fn choose_float(
+        &mut self,
+        formats: &Formats,
+        weight: &Weight,
+        mixed: Option<Scheme>,
+        set: &[usize],
+    ) -> Result<Choice> {
+        for &index in set.iter().rev() {
+            let choice = match self.options.set[index].1 {
+                Target::Plain(dtype) => {
+                    let choice = formats.plain(weight, dtype, ChosenBy::Set)?;
+                    choice.reason.map_or(Ok(choice), Err)
+                }
+                Target::Scaled(scheme) => formats.scaled(weight, scheme, true),
+                Target::Mix(_) => unreachable!("`checks` refuses a mix for a pattern"),
+            };
+            match choice {
+                Ok(choice) => return Ok(Choice { set: Some(index), ..choice }),
+                Err(reason) => self.fault(index, reason),
+            }
+        }
+        match (self.options.to, mixed) {
+            (_, Some(scheme)) | (Target::Scaled(scheme), None) => {
+                formats.scaled(weight, scheme, false).or_else(|reason| formats.wide(weight, reason))
+            }
+            (Target::Plain(dtype), None) => formats.plain(weight, dtype, ChosenBy::To),
+            (Target::Mix(_), None) => unreachable!("`checks` refuses a mix outside GGUF"),
+        }
+    }
+
+    fn overrule(&mut self, set: &[usize], choice: Choice) -> Choice {
+        set.iter().zip(choice.reason.iter().cycle()).for_each(|(&set, &why)| self.fault(set, why));
+        choice
+    }
+
+    /// Remembers why a `--set` was not followed.
+    pub fn fault(&mut self, set: usize, reason: Reason) {
+        let known = &mut self.set_faults[set];
+        if known.is_none_or(|known| known.rank() < reason.rank()) {
+            *known = Some(reason);
+        }
+    }
+
+    /// Refuses the patterns that have no effect. One that a loader has changed for every tensor
+    /// counts too, unless `is_needed` says that the output must serve that loader.
+    pub fn check<'c>(
+        &self,
+        choices: impl Iterator<Item = &'c Choice>,
+        is_needed: impl Fn(Loader) -> bool,
+    ) -> std::result::Result<(), Refusal> {
+        const UNMATCHED: &str = " matches no tensor; a pattern must match a whole name";
+        let (mut is_followed, mut faults) = (vec![false; self.set.len()], self.set_faults.clone());
+        for (set, choice) in choices.filter_map(|choice| Some((choice.set?, choice))) {
+            match choice.reason.and_then(Reason::loader) {
+                Some((loader, _)) if !is_needed(loader) => faults[set] = choice.reason,
+                _ => is_followed[set] = true,
+            }
+        }
+        let keep = self.keep.iter().enumerate().filter(|(_, glob)| !glob.has_matched);
+        let keep = keep.map(|(index, glob)| {
+            Refusal::of(Culprit::Keep(index), message![keep_option(glob.as_str()), UNMATCHED])
+        });
+        let set = (0..self.set.len()).filter(|&index| !is_followed[index]).map(|index| {
+            let fault = match faults[index] {
+                _ if !self.set[index].has_matched => UNMATCHED.into(),
+                Some(reason) => format!(" changes no tensor ({reason})"),
+                None => " changes no tensor, as a later one names them all again".into(),
+            };
+            let message = message![set_option(&self.options.set[index]), fault];
+            Refusal::of(Culprit::Set(index), message).because(faults[index])
+        });
+        keep.chain(set).reduce(Refusal::and).map_or(Ok(()), Err)
+    }
+}
+
+fn keep_option(pattern: &str) -> Piece {
+    Piece::Keep(vec![pattern.into()])
+}
+
+fn set_option((pattern, to): &(String, Target)) -> Piece {
+    Piece::set(vec![pattern.clone()], to)
+}
