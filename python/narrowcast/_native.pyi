@@ -32,6 +32,7 @@ __all__ = [
     "from_dlpack",
     "info",
     "isnan",
+    "load",
     "log",
     "log2",
     "make_options",
@@ -49,6 +50,7 @@ __all__ = [
     "round_parts",
     "run_command",
     "run_task",
+    "save",
     "share_tensor",
     "sqrt",
     "subtract",
@@ -277,6 +279,19 @@ def convert(
     spread: Callable[[list[str]], list[str]] | None,
 ) -> tuple[str, list[str]]: ...
 def run_task(task: str) -> str: ...
+def save(
+    path: str | os.PathLike[str],
+    name: str,
+    facts: tuple[str, Sequence[int]],
+    parts: Sequence[tuple[NumpyArray, Format, Sequence[int]]],
+    global_scale: float | None,
+    force: bool,
+) -> None: ...
+def load(
+    path: str | os.PathLike[str],
+    name: str | None,
+    map: Callable[[os.PathLike[str], int, int], NumpyArray] | None,
+) -> tuple[str, list[int], list[tuple[NumpyArray, np.dtype[Any], list[int]]], float | None]: ...
 def run_command(args: Sequence[str]) -> int: ...
 def info() -> dict[str, Any]: ...
 

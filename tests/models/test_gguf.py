@@ -60,6 +60,10 @@ def test_any_bytes_decode_to_the_values_of_the_gguf_package(cli, tmp_path, monke
     listed = {each["name"]: each["dtype"] for each in cli("inspect", source)["tensors"]}
     assert listed == {name: name.lower() for name in tensors}
     expected = read(source)
+    # The scale byte 255 is NaN, where the package has a number that no writer means.
+    for name, size, scales in [("MXFP4", 17, 1), ("NVFP4", 36, 4)]:
+        is_nan = tensors[name][1].reshape(-1, size)[:, :scales].flatten() == 255
+        expected[name][1].reshape(len(is_nan), -1)[is_nan] = np.nan
     for isa in ["scalar", ""]:
         monkeypatch.setenv("NARROWCAST_ISA", isa)
         cli("convert", source, target, "--to", "f32", "--force")

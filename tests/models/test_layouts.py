@@ -26,12 +26,17 @@ def _seed():
 
 @pytest.fixture
 def decoded(tmp_path, converted):
-    """The one weight that some tensors stand for, in f32."""
+    """The one weight that some tensors stand for, in f32. `load` must agree."""
 
     def run(tensors, metadata=None):
         tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
         save_file(tensors, tmp_path / "scaled.safetensors", metadata)
         [(name, weight)] = converted(tmp_path / "scaled.safetensors", "f32").items()
+        if weight.ndim == 2:
+            loaded = narrowcast.load(tmp_path / "scaled.safetensors", mmap=True)
+            narrowcast.save(tmp_path / "saved.safetensors", loaded, force=True)
+            for q in (loaded, narrowcast.load(tmp_path / "saved.safetensors")):
+                assert torch.equal(torch.from_numpy(narrowcast.dequantize(q)), weight)
         return name, weight
 
     return run
@@ -83,11 +88,13 @@ def test_deepseek_with_blocks_that_the_weight_does_not_fill(decoded):
 
 
 @pytest.mark.parametrize("shape", [(3, 40, 2), (2, 2100, 19)])
-def test_gpt_oss(decoded, shape):
+def test_gpt_oss(decoded, tmp_path, shape):
     blocks, scales = random_bytes(*shape, 16), exponents(*shape)
     expected = _convert_moe_packed_tensors(blocks, scales, dtype=torch.float32)
     found = decoded({"e.down_proj_blocks": blocks, "e.down_proj_scales": scales})
     assert_is(found, "e.down_proj", expected)
+    with pytest.raises(ValueError, match="exchanged axes"):
+        narrowcast.load(tmp_path / "scaled.safetensors")
     found = decoded({"mlp2_weight.blocks": blocks, "mlp2_weight.scales": scales})
     assert_is(found, "mlp2_weight", expected.transpose(1, 2))
 
@@ -100,6 +107,13 @@ def test_modelopt_is_rounded_once(decoded):
     tensors = {"weight": codes, "weight_scale": scales, "weight_scale_2": factor}
     tensors["input_scale"] = factor * 2
     assert_is(decoded({f"w.{name}": tensors[name] for name in tensors}), "w.weight", exact.float())
+
+
+def test_a_weight_of_zeros_may_have_the_factor_0(decoded):
+    tensors = {"w.weight": random_bytes(2, 8), "w.weight_scale": torch.ones(2, 1).to(E4M3)}
+    assert_is(
+        decoded(tensors | {"w.weight_scale_2": torch.tensor(0.0)}), "w.weight", torch.zeros(2, 16)
+    )
 
 
 def integer_layer(codes, scales, zeros, bits, packed):

@@ -1,6 +1,7 @@
 """Fake quantization, and slicing, saving and loading a `Quantized`."""
 
 import json
+from pathlib import Path
 
 import dask.array as da
 import numpy as np
@@ -119,6 +120,17 @@ def test_inspect_reads_what_save_wrote(scheme, tmp_path):
     assert (tensor["name"], tensor["dtype"]) == ("search.weight", scheme)
 
 
+def test_what_an_earlier_release_saved_loads():
+    release = Path(__file__).parents[2] / "crates/narrowcast-cli/tests/release-0.2.0"
+    paths = list((release / "saved").iterdir())
+    assert len(paths) == 14
+    for path in paths:
+        q = nc.load(path, mmap=True)
+        assert f"{q.scheme}-{'x'.join(map(str, q.shape))}" == path.name
+        old = safetensors.torch.load_file(release / f"decoded/saved-{path.name}.safetensors")
+        assert_same_bits(nc.dequantize(q), old["values.weight"].numpy())
+
+
 def test_files_that_cannot_be_written_or_read(tmp_path):
     path, q = tmp_path / "stored.safetensors", nc.quantize(normal(4, 64), "nvfp4")
     nc.save(path, q)
@@ -130,7 +142,7 @@ def test_files_that_cannot_be_written_or_read(tmp_path):
     with pytest.raises(ValueError, match="needs its global scale"):
         nc.save(path, nc.Quantized("nvfp4", q.shape, q.codes, q.scales), force=True)
     assert path.read_bytes() == good
-    with pytest.raises(ValueError, match=r"pass one of \['values.weight'\]"):
+    with pytest.raises(ValueError, match=r'pass one of \["values.weight"\]'):
         nc.load(path, "other")
 
     changes = [(b'"U8"', b'"I8"'), (b"[4,32]", b"[4,33]"), (b"nvfp4", b"mxfp4"), (b"{", b"[")]

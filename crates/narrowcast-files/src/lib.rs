@@ -51,6 +51,7 @@ pub use monitor::Monitor;
 #[doc(hidden)]
 pub use {
     command::convert::{Conversion, ConvertDevice, run_task},
+    command::store,
     message::{Spelling, is_active},
     model::layers::without_numbers,
 };

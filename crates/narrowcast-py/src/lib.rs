@@ -19,6 +19,7 @@ mod options;
 mod quantize;
 mod reduce;
 mod signals;
+mod store;
 mod torch;
 
 use pyo3::prelude::*;
@@ -45,6 +46,7 @@ mod native {
         options::{Options, make_options},
         quantize::{SchemeFacts, dequantize, fake_quantize, measure_scheme, quantize},
         reduce::{merge_parts, reduce, reduced_shape, round_parts, sum_parts, vecdot_codes},
+        store::{load, save},
         torch::{read_tensor, refuse_shrunk, share_tensor},
     };
 

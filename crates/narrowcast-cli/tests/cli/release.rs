@@ -56,3 +56,15 @@ fn gguf_comfyui_and_mixed_outputs_decode_alike() {
     assert!(scratch.load("new/model.safetensors") == scratch.load("decoded/mixed.safetensors"));
     assert_eq!(scratch.json("inspect mixed")["problems"], serde_json::json!([]));
 }
+
+#[test]
+fn saved_arrays_decode_alike() {
+    let scratch = with_release("0.2.0");
+    let saved = scratch.snapshot("saved");
+    assert_eq!(saved.len(), 14);
+    for name in saved.keys() {
+        scratch.ok(&format!("convert saved/{name} new.safetensors --to f32 --force"));
+        let old = scratch.load(&format!("decoded/saved-{name}.safetensors"));
+        assert!(scratch.load("new.safetensors") == old, "{name}");
+    }
+}

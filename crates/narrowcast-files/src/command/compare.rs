@@ -10,7 +10,7 @@ use super::pipeline::{Machine, machine_options};
 use crate::container::{self, Hints};
 use crate::layout::{Reader, Weight};
 use crate::model::Checkpoint;
-use crate::{Error, Monitor, Result, serde_with};
+use crate::{Error, Result, serde_with};
 
 /// Compares two checkpoints of any kinds and formats. The first is the reference, and scaled
 /// weights are decoded.
@@ -169,7 +169,7 @@ impl Compare {
         let is_shapeless = [&first, &second]
             .map(|input| input.container == container::RAW && self.hints.shape.is_none());
         let (mut first, mut second) =
-            (named_weights(first, monitor)?, named_weights(second, monitor)?);
+            (first.named_weights(monitor)?, second.named_weights(monitor)?);
         if let ([(name, a)], [(other, b)], true) = (&mut first[..], &mut second[..], has_array) {
             other.clone_from(name);
             match is_shapeless {
@@ -284,15 +284,6 @@ impl Compare {
             _ => Verdict::Different,
         }
     }
-}
-
-fn named_weights(checkpoint: Checkpoint, monitor: &Monitor) -> Result<Vec<(String, Weight)>> {
-    let mut tensors = Vec::new();
-    for mut model in checkpoint.consistent()?.models {
-        let weights = model.take_weights(model.assemble(monitor)?).into_iter();
-        tensors.extend(weights.map(|weight| ([&model.prefix, weight.name()].concat(), weight)));
-    }
-    Ok(tensors)
 }
 
 fn are_comparable(first: &Weight, second: &Weight) -> bool {

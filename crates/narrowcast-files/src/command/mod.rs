@@ -7,6 +7,7 @@ pub mod inspect;
 pub mod multiply;
 mod output;
 mod pipeline;
+pub mod store;
 
 type DeviceResult<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 
-use narrowcast::{Cast, DType, Layout, View, ViewMut};
+use narrowcast::{DType, Layout, View, ViewMut};
 
 use super::inflate::Inflater;
 use super::strided::Gather;
@@ -163,13 +163,5 @@ impl Files {
             *buffer = plain;
         }
         Ok(&mut buffer[..bytes_of(tensor.read_as(), tile.len())])
-    }
-
-    /// Reads a tile as row-major f64, which holds any scale exactly.
-    pub fn read_f64(&mut self, tensor: &Stored, tile: &Tile) -> Result<Vec<f64>> {
-        let (mut values, mut buffer) = (vec![0.0; tile.len()], Vec::new());
-        let view = self.read(tensor, tile, &mut buffer)?;
-        Cast::new().threads(1).run(&view, &mut ViewMut::new(&mut values, &tile.shape)?)?;
-        Ok(values)
     }
 }

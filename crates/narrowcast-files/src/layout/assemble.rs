@@ -70,9 +70,7 @@ impl Assembly {
                 }
                 let found = (layout.find)(tensor, &neighbours);
                 if let Some(scaling) = found.map_err(|error| tensor.blame(error))? {
-                    assembly
-                        .scale_names
-                        .extend(scaling.scales.iter().map(|part| part.name.clone()));
+                    assembly.scale_names.extend(scaling.parts().map(|part| part.name.clone()));
                     assembly.scalings.insert(tensor.name.clone(), Box::new(scaling));
                 }
             }

@@ -1,11 +1,10 @@
 //! gpt-oss's MXFP4 experts: `P_blocks` and `P_scales`, or in its original files `P.blocks` and
 //! `P.scales`.
 
-use narrowcast::DType;
+use narrowcast::{DType, Scheme};
 
 use super::assemble::missing_parts;
-use super::product::{Codes, Product, bytes_as};
-use super::schemes::Parts;
+use super::parts::Parts;
 use super::{Layout, Neighbours, Scaling};
 use crate::Result;
 use crate::container::Stored;
@@ -15,11 +14,10 @@ pub static LAYOUT: Layout = Layout {
     find,
     way_out: "load it in transformers with Mxfp4Config(dequantize=True) and save that",
     methods: &["mxfp4"],
-    named_formats: |_, _| Ok(vec![FORMAT]),
+    named_formats: |_, _| Ok(vec![Scheme::Mxfp4.name()]),
     ..Layout::DEFAULT
 };
 
-const FORMAT: &str = "mxfp4";
 const GROUP: usize = 32;
 
 fn find(codes: &Stored, neighbours: &Neighbours) -> Result<Option<Scaling>> {
@@ -32,13 +30,14 @@ fn find(codes: &Stored, neighbours: &Neighbours) -> Result<Option<Scaling>> {
         _ => return Ok(None),
     };
     let scales = neighbours.get(name, ending).ok_or_else(missing_parts)?;
+    let mut parts = Parts::new(name, codes, scales);
     let found = match codes.shape[..] {
         [ref rows @ .., groups, bytes] if bytes * 2 == GROUP && codes.is(DType::U8) => {
-            let product = Product { is_transposed, ..Product::new(FORMAT, Codes::EvenLow) };
-            let shape = [rows, &[groups * GROUP]].concat();
-            product.fit(name, shape, &[[1, GROUP]], vec![bytes_as(DType::E8M0, scales)])
+            parts.shape = [rows, &[groups * GROUP]].concat();
+            parts.arrangement.is_transposed = is_transposed;
+            parts.fit([Scheme::Mxfp4])
         }
         _ => None,
     };
-    Parts { name, codes, scales, global_scale: None }.or_refuse(found, &LAYOUT)
+    parts.or_refuse(found, &LAYOUT)
 }

@@ -1,6 +1,7 @@
 //! Mistral's own FP8: `weight` and `qscale_weight`, declared in params.json.
 
-use super::schemes::Parts;
+use super::compressed_tensors::floats;
+use super::parts::Parts;
 use super::{Layout, Neighbours, Scaling, SideFile};
 use crate::Result;
 use crate::container::Stored;
@@ -17,6 +18,6 @@ pub static LAYOUT: Layout = Layout {
 fn find(codes: &Stored, neighbours: &Neighbours) -> Result<Option<Scaling>> {
     let module = codes.name.strip_suffix(".weight");
     let scales = module.and_then(|module| neighbours.get(module, ".qscale_weight"));
-    let parts = scales.map(|scales| Parts { name: &codes.name, codes, scales, global_scale: None });
-    parts.map_or(Ok(None), |parts| parts.or_refuse(parts.scheme(), &LAYOUT))
+    let parts = scales.map(|scales| Parts::new(&codes.name, codes, scales));
+    parts.map_or(Ok(None), |parts| parts.or_refuse(floats(&parts), &LAYOUT))
 }

@@ -1,7 +1,9 @@
-//! Layouts: between the tensors that a file stores and the one weight that they stand for.
+//! Layouts: between the tensors that a file stores and the one weight that they stand for. A layout
+//! finds a scheme of the library's and arranges bytes. The library does the arithmetic.
 //!
 //! A new layout is a file with one [`Layout`], and its line in [`LAYOUTS`].
 
+mod arrangement;
 mod assemble;
 pub mod comfyui;
 pub mod compressed_tensors;
@@ -10,7 +12,8 @@ pub mod gguf;
 mod gpt_oss;
 mod mistral;
 mod modelopt;
-mod product;
+mod parts;
+pub mod saved;
 pub mod schemes;
 mod strays;
 mod tiled;
@@ -22,14 +25,16 @@ use std::fmt;
 
 use serde_json::Value;
 
+pub use self::arrangement::{Arrangement, Arrays, Packing};
 pub use self::assemble::{Assembly, Context, Neighbours};
-pub use self::weight::{Decoder, Reader, Scaling, Weight};
+pub use self::weight::{Reader, Scaling, Weight};
 pub use self::writer::{QuantizedTile, QuantizedWeight, WritePart, Writer};
 use crate::container::Stored;
 use crate::{Error, Result};
 
 /// The first to claim a tensor gets it, so those that borrow compressed-tensors' names precede it.
 static LAYOUTS: &[&Layout] = &[
+    &saved::LAYOUT,
     &gguf::LAYOUT,
     &comfyui::LAYOUT,
     &undecoded::BITSANDBYTES,

@@ -4,8 +4,7 @@
 use narrowcast::DType;
 use serde_json::Value;
 
-use super::product::{Codes, Product, Second, unpacked_shape};
-use super::schemes::Parts;
+use super::parts::{NVFP4_WITH_FACTOR, Parts};
 use super::{Layout, Neighbours, Scaling, SideFile};
 use crate::Result;
 use crate::container::Stored;
@@ -28,11 +27,9 @@ fn find(codes: &Stored, neighbours: &Neighbours) -> Result<Option<Scaling>> {
     else {
         return Ok(None);
     };
-    let product = Product { second: Second::Factor, ..Product::new("nvfp4", Codes::EvenLow) };
-    let parts = vec![scales.clone(), factor.clone()];
+    let parts = Parts { global_scale: Some(factor), ..Parts::new(name, codes, scales).in_pairs() };
     let is_nvfp4 = codes.is(DType::U8) && scales.is(DType::E4M3) && codes.shape.len() == 2;
-    let found = product.fit(name, unpacked_shape(codes, 2), &[[1, 16]], parts).filter(|_| is_nvfp4);
-    Parts { name, codes, scales, global_scale: None }.or_refuse(found, &LAYOUT)
+    parts.or_refuse(parts.fit([NVFP4_WITH_FACTOR]).filter(|_| is_nvfp4), &LAYOUT)
 }
 
 fn named_formats(layout: &Layout, quantization: &Value) -> Result<Vec<&'static str>> {

@@ -27,13 +27,12 @@ fn locate(scales: &Tile) -> (Tile, impl Iterator<Item = usize>) {
     (covering, places)
 }
 
-/// Reads some scales, in row-major order.
-pub fn read(stored: &Stored, scales: &Tile, files: &mut Files) -> Result<Vec<f64>> {
-    let (covering, places) = locate(scales);
-    let tiles = files.read_f64(stored, &covering)?;
-    let mut values = Vec::with_capacity(scales.len());
-    places.for_each(|place| values.push(tiles[place]));
-    Ok(values)
+/// Reads some scales of a byte each, in row-major order.
+pub fn read(stored: &Stored, scales: &Tile, files: &mut Files, bytes: &mut [u8]) -> Result<()> {
+    let ((covering, places), mut buffer) = (locate(scales), Vec::new());
+    let tiles = files.read_bytes(stored, &covering, &mut buffer)?;
+    places.enumerate().for_each(|(index, place)| bytes[index] = tiles[place]);
+    Ok(())
 }
 
 /// Arranges row-major `bytes` of scales that no other tile's share a stored tile with.

@@ -1,18 +1,19 @@
 //! A tensor as a model sees it, and how it is read.
 
-use narrowcast::{Cast, DType, Isa, Scheme, View, ViewMut};
+use narrowcast::backend::Groups;
+use narrowcast::{Cast, DType, Dequantize, Isa, Scheme, View, ViewMut};
 use serde::{Deserialize, Serialize};
 
-use super::product::Product;
-use super::schemes::WHOLE_AXIS;
-use super::{gguf, schemes};
-use crate::container::reader::{Files, bytes_of, scratch};
+use super::arrangement::{Arrangement, Arrays, Packing};
+use super::parts::NVFP4_WITH_FACTOR;
+use super::schemes::{WHOLE_AXIS, scale_cell};
+use crate::container::reader::{bytes_of, grown, scratch};
 use crate::container::{Encoding, Stored};
 use crate::tile::{Tile, Tiling};
 use crate::{Result, serde_with};
 
 /// The rows of a tile whose file holds it column by column, so that each read is worth its call.
-pub const TALL_TILE: usize = 512;
+const TALL_TILE: usize = 512;
 
 /// A stored tensor, or codes with their scales.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,31 +22,54 @@ pub struct Weight {
     pub scaling: Option<Box<Scaling>>,
 }
 
+/// What makes a tensor of codes a quantized tensor of the library's.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Scaling {
-    pub decoder: Decoder,
+    #[serde(with = "serde_with::name")]
+    pub scheme: Scheme,
     /// The name and the shape of the decoded weight.
     pub name: String,
     pub shape: Vec<usize>,
-    /// The tensors that belong to the codes, in the order in which the decoder expects them.
-    pub scales: Vec<Stored>,
+    pub arrangement: Arrangement,
+    /// `None` where GGUF's blocks hold them.
+    pub scales: Option<Stored>,
+    /// One, or one for each matrix. Without it, the global scale is 1.
+    pub global_scale: Option<Stored>,
+    pub zero_points: Option<Stored>,
+    /// A tensor that only describes the others.
+    pub marker: Option<Stored>,
 }
 
-/// How codes and scales become numbers.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Decoder {
-    /// They lie as the library has them in memory.
-    Scheme(#[serde(with = "serde_with::name")] Scheme),
-    Product(Product),
-    /// GGUF's blocks, which hold both.
-    Blocks,
-}
+impl Scaling {
+    /// The tensors that belong to the codes.
+    pub fn parts(&self) -> impl Iterator<Item = &Stored> {
+        [&self.scales, &self.global_scale, &self.zero_points, &self.marker].into_iter().flatten()
+    }
 
-/// What a decoder reads with.
-pub struct Reading<'a> {
-    pub files: &'a mut Files,
-    pub buffers: &'a mut [Vec<u8>; 2],
-    pub isa: Isa,
+    /// Cuts a tile into the quantized tensors that it holds parts of, in row-major order.
+    fn pieces(&self, tile: &Tile) -> Vec<Tile> {
+        let mut pieces = vec![tile.clone()];
+        let rank = tile.shape.len();
+        let mut cut = |axis: usize, step: usize| {
+            for mut piece in std::mem::take(&mut pieces) {
+                let end = piece.origin[axis] + piece.shape[axis];
+                while piece.origin[axis] < end {
+                    let at = piece.origin[axis];
+                    piece.shape[axis] = (step - at % step).min(end - at);
+                    pieces.push(piece.clone());
+                    piece.origin[axis] += piece.shape[axis];
+                }
+            }
+        };
+        if self.is_stack() {
+            (0..rank - 2).for_each(|axis| cut(axis, 1));
+        }
+        // The library counts its tiles from the first row that it is given.
+        if let Groups::Tiles([rows, _]) = self.scheme.definition().groups {
+            cut(rank - 2, rows);
+        }
+        pieces
+    }
 }
 
 impl Weight {
@@ -61,16 +85,12 @@ impl Weight {
         self.shape().iter().product()
     }
 
-    pub fn decoder(&self) -> Option<&Decoder> {
-        self.scaling.as_ref().map(|scaling| &scaling.decoder)
-    }
-
-    /// The name of the scheme or of the type.
+    /// The name of the scheme or of the type. Tools call NVFP4 so whichever way its scale applies.
     pub fn format(&self) -> String {
-        match self.decoder() {
-            Some(Decoder::Scheme(scheme)) => scheme.to_string(),
-            Some(Decoder::Product(product)) => product.format.to_string(),
-            Some(Decoder::Blocks) | None => self.data.encoding.to_string(),
+        match self.scaling.as_ref().map(|scaling| scaling.scheme) {
+            Some(NVFP4_WITH_FACTOR) => Scheme::Nvfp4.to_string(),
+            Some(scheme) => scheme.to_string(),
+            None => self.data.encoding.to_string(),
         }
     }
 
@@ -85,17 +105,19 @@ impl Weight {
     }
 
     pub fn parts(&self) -> impl Iterator<Item = &Stored> {
-        [&self.data].into_iter().chain(self.scaling.iter().flat_map(|scaling| &scaling.scales))
+        [&self.data].into_iter().chain(self.scaling.iter().flat_map(|scaling| scaling.parts()))
     }
 
     pub fn parts_mut(&mut self) -> impl Iterator<Item = &mut Stored> {
-        let scales = self.scaling.iter_mut().flat_map(|scaling| &mut scaling.scales);
-        [&mut self.data].into_iter().chain(scales)
+        let scales = self.scaling.iter_mut().flat_map(|it| {
+            [&mut it.scales, &mut it.global_scale, &mut it.zero_points, &mut it.marker]
+        });
+        [&mut self.data].into_iter().chain(scales.flatten())
     }
 
     /// Its tensors, each as a weight of its own.
     pub fn into_parts(self) -> impl Iterator<Item = Self> {
-        let scales = self.scaling.into_iter().flat_map(|scaling| scaling.scales);
+        let scales = self.scaling.map_or(Vec::new(), |scaling| scaling.parts().cloned().collect());
         [self.data].into_iter().chain(scales).map(|data| Self { data, scaling: None })
     }
 
@@ -103,13 +125,22 @@ impl Weight {
         self.parts().map(|part| part.bytes).sum()
     }
 
-    /// The rows and columns that a tile must not cut through, which are powers of two.
+    /// The rows and columns that a tile must not cut through.
     fn grain(&self) -> Option<[usize; 2]> {
-        Some(match (self.decoder()?, self.data.encoding) {
-            (Decoder::Scheme(scheme), _) => schemes::decoding_grain(*scheme),
-            (Decoder::Product(product), _) => product.grain(),
-            (Decoder::Blocks, Encoding::Blocks(block)) => [1, block.values()],
-            (Decoder::Blocks, _) => [1, 1],
+        let Scaling { scheme, arrangement, .. } = **self.scaling.as_ref()?;
+        let stored = match (self.data.encoding, arrangement.packing) {
+            (Encoding::Blocks(block), _) => block.values(),
+            (_, Packing::Words(bits)) => 32 / bits,
+            _ => scheme.definition().column_multiple(),
+        };
+        // A scale for a whole axis serves any part of it, and one for a block any of its rows.
+        let columns = match scale_cell(scheme) {
+            [_, WHOLE_AXIS] => stored,
+            [_, columns] => common_multiple(stored, columns),
+        };
+        Some(match arrangement.is_transposed {
+            true => [common_multiple(TALL_TILE, columns), 1],
+            false => [1, columns],
         })
     }
 
@@ -127,9 +158,11 @@ impl Weight {
         let first = weights[0];
         let is_strided = weights.iter().any(|weight| weight.data.strides.is_some());
         let grains = weights.iter().filter_map(|weight| weight.grain()).chain(grain);
-        let mut tiling = match grains.reduce(|a, b| [a[0].max(b[0]), a[1].max(b[1])]) {
+        let mut tiling = match grains
+            .reduce(|a, b| [0, 1].map(|axis| common_multiple(a[axis], b[axis])))
+        {
             Some([rows, columns]) if is_strided && columns != WHOLE_AXIS => {
-                Tiling::grained(first.shape(), [rows.max(TALL_TILE), columns])
+                Tiling::grained(first.shape(), [common_multiple(rows, TALL_TILE), columns])
             }
             Some(grain) => Tiling::grained(first.shape(), grain),
             None if is_strided => {
@@ -148,13 +181,20 @@ impl Weight {
     }
 }
 
+/// The least one. That of a whole axis is the whole axis.
+fn common_multiple(a: usize, b: usize) -> usize {
+    let (mut divisor, mut rest) = (a, b);
+    while rest > 0 {
+        (divisor, rest) = (rest, divisor % rest);
+    }
+    (a / divisor).saturating_mul(b)
+}
+
 /// One thread's means to read a [`Weight`].
 #[derive(Default)]
 pub struct Reader {
-    files: Files,
-    buffers: [Vec<u8>; 2],
-    doubles: Vec<f64>,
-    singles: Vec<f32>,
+    arrays: Arrays,
+    values: Vec<u8>,
 }
 
 impl Reader {
@@ -162,7 +202,8 @@ impl Reader {
     /// and NVFP4's quotient so nearly that a later rounding cannot tell. GGUF defines its blocks'
     /// values in f32.
     pub fn read(&mut self, weight: &Weight, tile: &Tile, isa: Isa) -> Result<View<'_>> {
-        self.read_at_most(DType::F64, weight, tile, isa)
+        let is_only_blocks = weight.scaling.as_ref().is_some_and(|it| it.parts().next().is_none());
+        self.read_at_most(if is_only_blocks { DType::F32 } else { DType::F64 }, weight, tile, isa)
     }
 
     /// As `read`, but decoded values are rounded to f32, which is the widest type to be quantized.
@@ -177,67 +218,52 @@ impl Reader {
         tile: &Tile,
         isa: Isa,
     ) -> Result<View<'_>> {
-        let Self { files, buffers, doubles, singles } = self;
-        let Some(scaling) = &weight.scaling else {
-            let [stored, dense] = buffers;
-            let view = files.read(&weight.data, tile, stored)?;
+        let Self { arrays, values } = self;
+        let dtype = if let Some(scaling) = &weight.scaling {
+            let bytes = grown(values, bytes_of(widest, tile.len()))?;
+            decode(arrays, (&weight.data, scaling), tile, isa, (widest, bytes))?;
+            widest
+        } else {
+            let view = arrays.files.read(&weight.data, tile, &mut arrays.codes)?;
             // Plain FP8 is quantized from f32 too.
-            let dtype = if widest == DType::F32 && view.dtype().bits() <= 8 {
-                widest
-            } else {
-                view.dtype()
-            };
-            if weight.data.strides.is_none() && dtype == view.dtype() {
+            let is_widened = widest == DType::F32 && view.dtype().bits() <= 8;
+            if weight.data.strides.is_none() && !is_widened {
                 return Ok(view);
             }
             // A copy transposes within the cache. Measuring, with its fixed order, cannot.
-            let mut copy = scratch(dense, dtype, &tile.shape)?;
-            if dtype == view.dtype() {
-                copy.copy_from(&view)?;
-            } else {
-                Cast::new().threads(1).isa(isa).run(&view, &mut copy)?;
+            let mut copy =
+                scratch(values, if is_widened { widest } else { view.dtype() }, &tile.shape)?;
+            match is_widened {
+                true => Cast::new().threads(1).isa(isa).run(&view, &mut copy)?,
+                false => _ = copy.copy_from(&view)?,
             }
-            return Ok(View::from_bytes(
-                &dense[..bytes_of(dtype, tile.len())],
-                dtype,
-                &tile.shape,
-            )?);
+            copy.dtype()
         };
-        let (reading, parts) = (Reading { files, buffers, isa }, (&weight.data, &*scaling.scales));
-        match &scaling.decoder {
-            Decoder::Scheme(scheme) => {
-                schemes::decode(*scheme, parts, tile, reading, first(doubles, tile))?;
-            }
-            Decoder::Product(product) => {
-                product.decode(parts, tile, reading, first(doubles, tile))?;
-            }
-            Decoder::Blocks => {
-                let values = first(singles, tile);
-                let Some(factors) = gguf::decode(parts, tile, reading, values)? else {
-                    return Ok(View::new(&singles[..tile.len()], &tile.shape)?);
-                };
-                let each = tile.len() / factors.len();
-                let runs = first(doubles, tile).chunks_mut(each).zip(values.chunks(each));
-                for ((products, values), factor) in runs.zip(factors) {
-                    let pairs = products.iter_mut().zip(values);
-                    pairs.for_each(|(product, &value)| *product = f64::from(value) * factor);
-                }
-            }
-        }
-        let decoded = View::new(&doubles[..tile.len()], &tile.shape)?;
-        if widest == DType::F64 {
-            return Ok(decoded);
-        }
-        let mut narrowed = ViewMut::new(first(singles, tile), &tile.shape)?;
-        Cast::new().threads(1).isa(isa).run(&decoded, &mut narrowed)?;
-        Ok(View::new(&singles[..tile.len()], &tile.shape)?)
+        Ok(View::from_bytes(&values[..bytes_of(dtype, tile.len())], dtype, &tile.shape)?)
     }
 }
 
-/// Room for a tile, in a buffer that is kept from tile to tile.
-fn first<'a, T: Default + Clone>(buffer: &'a mut Vec<T>, tile: &Tile) -> &'a mut [T] {
-    if buffer.len() < tile.len() {
-        *buffer = vec![T::default(); tile.len()];
+fn decode(
+    arrays: &mut Arrays,
+    (data, scaling): (&Stored, &Scaling),
+    tile: &Tile,
+    isa: Isa,
+    (dtype, mut values): (DType, &mut [u8]),
+) -> Result<()> {
+    let rank = tile.shape.len();
+    for mut piece in scaling.pieces(tile) {
+        let bytes = values.split_off_mut(..bytes_of(dtype, piece.len()));
+        let first_axis = if scaling.is_stack() { rank - 2 } else { 0 };
+        let bytes = bytes.expect("the pieces make up the tile");
+        let mut target = ViewMut::from_bytes(bytes, dtype, &piece.shape[first_axis..])?;
+        if scaling.arrangement.is_transposed {
+            (piece, target) = (piece.transposed(), target.transpose(rank - 2, rank - 1)?);
+        }
+        arrays.read(data, scaling, &piece, isa)?;
+        let global = arrays.global_scale(scaling, piece.origin.first().copied().unwrap_or(0))?;
+        let job = Dequantize::new(scaling.scheme).threads(1).isa(isa);
+        let [codes, scales] = arrays.views(scaling, target.shape())?;
+        global.into_iter().fold(job, Dequantize::global_scale).run(&codes, &scales, &mut target)?;
     }
-    &mut buffer[..tile.len()]
+    Ok(())
 }

@@ -28,7 +28,7 @@ pub struct QuantizedWeight<'a> {
     pub name: &'a str,
     pub shape: &'a [usize],
     pub scheme: Scheme,
-    /// The type of its scales, if it is FP8 with float scales.
+    /// The type of its scales, in a scheme whose scales are f32 or narrower floats.
     pub fp8_scale: DType,
     /// Whether its global scale is 1, because a loader would ignore any other.
     pub has_unit_scale: bool,

@@ -79,7 +79,7 @@ impl Medium {
     pub fn column_multiple(self, scheme: Scheme) -> usize {
         match self {
             Self::Gguf => (self.writer().grain)(scheme)[1],
-            _ => scheme.group().unwrap_or(1),
+            _ => scheme.group().unwrap_or(scheme.definition().rotation),
         }
     }
 

@@ -28,7 +28,7 @@ use self::config::Config;
 use self::index::{Index, WeightMap};
 pub use self::listing::Listing;
 pub use self::subject::Subject;
-use crate::container::{self, Container, Encoding, Header, Hints, Object, Stored};
+use crate::container::{self, Container, Encoding, Header, Hints, Stored};
 use crate::file::{self, slashed};
 use crate::json::Document;
 use crate::layout::{Assembly, Context, Weight};
@@ -101,10 +101,10 @@ impl Model {
         self.shards.iter().flat_map(|shard| &shard.header.tensors)
     }
 
-    /// What its files hold beside tensors, each with its name within the checkpoint.
-    pub fn objects(&self) -> impl Iterator<Item = (String, &Object)> {
+    /// What its files hold beside tensors, by name within the checkpoint.
+    pub fn objects(&self) -> impl Iterator<Item = String> {
         let objects = self.shards.iter().flat_map(|shard| &shard.header.objects);
-        objects.map(|object| ([&*self.prefix, &object.name].concat(), object))
+        objects.map(|object| [&*self.prefix, &object.name].concat())
     }
 
     pub fn is_declared_quantized(&self) -> Result<bool> {
@@ -194,6 +194,16 @@ impl Checkpoint {
     /// Refuses a checkpoint whose parts disagree.
     pub fn consistent(mut self) -> Result<Self> {
         if self.faults.is_empty() { Ok(self) } else { Err(self.faults.swap_remove(0)) }
+    }
+
+    /// Each weight of a consistent checkpoint, with its name within that.
+    pub fn named_weights(self, monitor: &Monitor) -> Result<Vec<(String, Weight)>> {
+        let mut named = Vec::new();
+        for mut model in self.consistent()?.models {
+            let weights = model.take_weights(model.assemble(monitor)?).into_iter();
+            named.extend(weights.map(|weight| ([&model.prefix, weight.name()].concat(), weight)));
+        }
+        Ok(named)
     }
 
     fn open_file(path: &Path, hints: &Hints) -> Result<Self> {

@@ -118,7 +118,7 @@ impl Inspect {
                 }
                 None => {}
             }
-            inspection.left_out_objects.extend(model.objects().map(|(name, _)| name));
+            inspection.left_out_objects.extend(model.objects());
             let files: HashMap<&Path, String> = (model.shards.iter())
                 .flat_map(|shard| shard.files().map(|file| (&**file, shard.name_of(file))))
                 .collect();

@@ -37,8 +37,8 @@ pub fn disagreements(model: &Model, weights: &[Weight]) -> Result<Vec<String>> {
         (true, Some(_)) => {
             // A weight with one scale fits every FP8 scheme.
             let stray = scaled().find(|(weight, scaling)| {
-                let is_named = formats.contains(&&*weight.format());
-                !is_named && scaling.scales.iter().any(|scales| scales.len() > 1)
+                let is_named = formats.iter().any(|name| weight.format().starts_with(name));
+                !is_named && scaling.parts().any(|scales| scales.len() > 1)
             });
             problems.extend(stray.map(|(stray, _)| {
                 format!(

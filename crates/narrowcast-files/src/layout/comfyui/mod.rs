@@ -3,13 +3,13 @@
 
 mod write;
 
-use narrowcast::DType;
+use narrowcast::backend::{Definition, Groups};
+use narrowcast::{DType, Scheme};
 use serde_json::Value;
 
 pub use self::write::WRITER;
-use super::product::{Codes, Product, Second, bytes_as, unpacked_shape};
-use super::schemes::{Parts, WHOLE_AXIS};
-use super::{Layout, Neighbours, Scaling};
+use super::parts::{NVFP4_WITH_FACTOR, Parts};
+use super::{Arrangement, Layout, Neighbours, Packing, Scaling};
 use crate::Result;
 use crate::container::Stored;
 use crate::container::reader::Files;
@@ -36,7 +36,7 @@ const LONGEST_MARKER: u64 = 1 << 16;
 const DEFAULT_ROTATION: u64 = 256;
 const LONGEST_ROTATION: u64 = 1 << 16;
 /// One scale, or one for each row.
-const WHOLE_ROWS: [[usize; 2]; 2] = [[WHOLE_AXIS; 2], [1, WHOLE_AXIS]];
+const WHOLE_ROWS: [Groups; 2] = [Groups::Tensor, Groups::Rows];
 
 fn find(codes: &Stored, neighbours: &Neighbours) -> Result<Option<Scaling>> {
     let name = &codes.name;
@@ -61,26 +61,23 @@ fn find(codes: &Stored, neighbours: &Neighbours) -> Result<Option<Scaling>> {
         _ => return Err(LAYOUT.refuse(description)),
     };
 
-    let parts = Parts { name, codes, scales, global_scale: None };
-    let (shape, factor) = (codes.shape.clone(), neighbours.get(name, FACTOR));
-    let tiled = |format, codes| Product { is_tiled: true, ..Product::new(format, codes) };
+    let parts = Parts::new(name, codes, scales);
+    let tiled = |packing| {
+        let arrangement = Arrangement { packing, is_tiled: true, is_transposed: false };
+        Parts { arrangement, ..parts.clone() }
+    };
     let found = match format {
-        _ if is_fp8 && scales.encoding.is_wide_float() => parts.plain_fp8(&WHOLE_ROWS),
-        _ if is_fp8 => None,
-        "mxfp8" => tiled("mxfp8", Codes::Plain)
-            .fit(name, shape, &[[1, 32]], vec![bytes_as(DType::E8M0, scales)])
-            .filter(|scaling| codes.is(DType::E4M3) && scaling.scales[0].is(DType::E8M0)),
-        "nvfp4" => factor.filter(|_| codes.is(DType::U8)).and_then(|factor| {
-            let product = Product { second: Second::Factor, ..tiled("nvfp4", Codes::EvenHigh) };
-            let parts = vec![bytes_as(DType::E4M3, scales), factor.clone()];
-            product.fit(name, unpacked_shape(codes, 2), &[[1, 16]], parts)
-        }),
+        _ if is_fp8 => parts.fit_fp8(&WHOLE_ROWS).filter(|_| scales.encoding.is_wide_float()),
+        "mxfp8" => tiled(Packing::Library).fit([Scheme::Mxfp8]).filter(|_| codes.is(DType::E4M3)),
+        "nvfp4" => {
+            let global_scale = neighbours.get(name, FACTOR);
+            let parts = Parts { global_scale, ..tiled(Packing::EvenHigh).in_pairs() };
+            parts.fit([NVFP4_WITH_FACTOR]).filter(|_| codes.is(DType::U8))
+        }
         "int8_tensorwise" => {
-            let format = if rotation > 1 { "int8-convrot" } else { "int8" };
-            let is_whole = matches!(shape[..], [_, columns] if columns.is_multiple_of(rotation));
-            Product { rotation, ..Product::new(format, Codes::Plain) }
-                .fit(name, shape, &WHOLE_ROWS, vec![scales.clone()])
-                .filter(|_| codes.is(DType::I8) && (is_whole || rotation == 1))
+            let int8 = Scheme::Int8Channel.definition().rotated(rotation);
+            let schemes = WHOLE_ROWS.map(|groups| Scheme::of(Definition { groups, ..int8 }));
+            parts.fit(schemes.into_iter().flatten()).filter(|_| codes.is(DType::I8))
         }
         _ => return Err(LAYOUT.refuse(description)),
     };

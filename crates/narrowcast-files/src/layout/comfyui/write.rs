@@ -5,15 +5,19 @@ use narrowcast::{DType, Scheme};
 use super::{FACTOR, MARKER, SCALE};
 use crate::Result;
 use crate::container::Entry;
-use crate::layout::schemes::{code_cell, is_fp4, scale_cell};
+use crate::layout::schemes::{WHOLE_AXIS, codes_of, is_fp4, scales_of};
 use crate::layout::{QuantizedTile, QuantizedWeight, WritePart, Writer, tiled};
 use crate::tile::Tile;
 
 pub static WRITER: Writer = Writer {
     id: "comfyui",
-    schemes: &[Scheme::Fp8Tensor, Scheme::Mxfp8, Scheme::Nvfp4],
+    schemes: &[Scheme::Fp8Tensor, Scheme::Mxfp8, Scheme::Nvfp4, Scheme::INT8_CONVROT],
     most_axes: 2,
-    grain: |scheme| scheme.group().map_or([1, 1], |group| [tiled::ROWS, tiled::COLUMNS * group]),
+    grain: |scheme| match scheme.group() {
+        Some(group) => [tiled::ROWS, tiled::COLUMNS * group],
+        None if scheme == Scheme::Fp8Tensor => [1, 1],
+        None => [1, WHOLE_AXIS],
+    },
     entries,
     write_tile,
 };
@@ -24,6 +28,12 @@ fn marker(scheme: Scheme) -> String {
         Scheme::Fp8Tensor => {
             r#"{"format": "float8_e4m3fn", "full_precision_matrix_mult": true}"#.into()
         }
+        Scheme::INT8_CONVROT => {
+            let size = scheme.definition().rotation;
+            format!(
+                r#"{{"format": "int8_tensorwise", "convrot": true, "convrot_groupsize": {size}}}"#
+            )
+        }
         _ => format!(r#"{{"format": "{scheme}"}}"#),
     }
 }
@@ -33,6 +43,7 @@ fn entries(weight: &QuantizedWeight) -> Result<Vec<Entry>> {
     let (codes, scales) = (scheme.codes_layout(shape)?, scheme.scales_layout(shape)?);
     let scale_shape = match *scales.shape() {
         [rows, columns] if scheme.group().is_some() => tiled::shape([rows, columns]).to_vec(),
+        [rows, columns] => vec![rows, columns],
         _ => Vec::new(),
     };
     let mut entries = vec![
@@ -47,7 +58,7 @@ fn entries(weight: &QuantizedWeight) -> Result<Vec<Entry>> {
 fn write_tile(quantized: &QuantizedTile, write: &mut WritePart) -> Result<()> {
     let &QuantizedTile { weight, tile, codes: (code_type, codes), scales, .. } = quantized;
     let (scheme, one) = (weight.scheme, &Tile::whole(&[1]));
-    let place = tile.coarsened(code_cell(scheme));
+    let place = codes_of(scheme, tile);
     if is_fp4(scheme) {
         let even_high = Vec::from_iter(codes[..place.len()].iter().map(|pair| pair.rotate_left(4)));
         write(0, &place, code_type, &even_high)?;
@@ -55,10 +66,10 @@ fn write_tile(quantized: &QuantizedTile, write: &mut WritePart) -> Result<()> {
         write(0, &place, code_type, codes)?;
     }
     if scheme.group().is_some() {
-        let (place, bytes) = tiled::arrange(&tile.coarsened(scale_cell(scheme)), scales.1);
+        let (place, bytes) = tiled::arrange(&scales_of(scheme, tile), scales.1);
         write(1, &place, scales.0, &bytes)?;
-    } else if tile.is_first() {
-        write(1, one, scales.0, scales.1)?;
+    } else if scheme != Scheme::Fp8Tensor || tile.is_first() {
+        write(1, &scales_of(scheme, tile), scales.0, scales.1)?;
     }
     if !tile.is_first() {
         return Ok(());

@@ -3,15 +3,14 @@
 use narrowcast::Scheme;
 use serde_json::{Map, Value, json};
 
-use super::{LAYOUT, integers};
+use super::{LAYOUT, WRITER, integers};
 use crate::Result;
 use crate::layout::Layout;
-use crate::layout::schemes::{FP8_BLOCK_SIDE, SCHEMES, is_fp4};
+use crate::layout::schemes::FP8_BLOCK_SIDE;
 
 const MIXED_FORMAT: &str = "mixed-precision";
 /// The formats that no scheme is written in.
-const OTHER_FORMATS: [&str; 4] =
-    ["naive-quantized", "int-quantized", "pack-quantized", MIXED_FORMAT];
+const OTHER_FORMATS: [&str; 2] = ["naive-quantized", MIXED_FORMAT];
 
 /// What a loader must be told about a quantized model.
 #[derive(Debug, Default)]
@@ -75,28 +74,33 @@ fn describe(scheme: Scheme) -> (&'static str, Value) {
         Scheme::Mxfp8 => ("mxfp8-quantized", "group"),
         Scheme::Mxfp4 => ("mxfp4-pack-quantized", "group"),
         Scheme::Nvfp4 => ("nvfp4-pack-quantized", "tensor_group"),
+        Scheme::Int8Channel => ("int-quantized", "channel"),
+        Scheme::Int4 | Scheme::Int4G64 | Scheme::Int4G32 => ("pack-quantized", "group"),
         _ => unreachable!("{scheme} is not among the writer's schemes"),
     };
-    let bits = if is_fp4(scheme) { 4 } else { 8 };
+    let codes = scheme.definition().codes;
+    let (kind, bits) = (if codes.element().is_float() { "float" } else { "int" }, codes.bytes(8));
     let mut weights = json!({
-        "type": "float", "num_bits": bits, "strategy": strategy,
+        "type": kind, "num_bits": bits, "strategy": strategy,
         "symmetric": true, "dynamic": false,
     });
     if let Some(group) = scheme.group() {
         weights["group_size"] = group.into();
-        weights["scale_dtype"] =
-            if scheme == Scheme::Nvfp4 { "torch.float8_e4m3fn" } else { "torch.uint8" }.into();
-    } else if scheme == Scheme::Fp8Block {
-        weights["block_structure"] = json!([FP8_BLOCK_SIDE, FP8_BLOCK_SIDE]);
+    }
+    match scheme {
+        Scheme::Nvfp4 => weights["scale_dtype"] = "torch.float8_e4m3fn".into(),
+        Scheme::Mxfp8 | Scheme::Mxfp4 => weights["scale_dtype"] = "torch.uint8".into(),
+        Scheme::Fp8Block => weights["block_structure"] = json!([FP8_BLOCK_SIDE, FP8_BLOCK_SIDE]),
+        _ => {}
     }
     (format, weights)
 }
 
-/// FP8 inputs whose scales run along the same columns as the weights', as engines' kernels need.
+/// 8-bit inputs whose scales run along the same columns as the weights', as engines' kernels need.
 fn dynamic_activations(scheme: Scheme) -> Value {
     let mut activations = describe(scheme).1;
     activations["dynamic"] = true.into();
-    if scheme == Scheme::Fp8Channel {
+    if matches!(scheme, Scheme::Fp8Channel | Scheme::Int8Channel) {
         activations["strategy"] = "token".into();
     } else if scheme == Scheme::Fp8Block {
         activations["strategy"] = "group".into();
@@ -116,7 +120,7 @@ pub fn named_formats(layout: &Layout, quantization: &Value) -> Result<Vec<&'stat
         return Err(layout.refuse(format_args!("sparsity format {sparsity}")));
     }
     let format = &quantization["format"];
-    let ours = SCHEMES.map(describe);
+    let ours = Vec::from_iter(WRITER.schemes.iter().copied().map(describe));
     let mut formats = ours.iter().map(|(name, _)| name).chain(&OTHER_FORMATS);
     if !formats.any(|name| format == name) {
         return Err(layout.refuse(format_args!("format {format}")));
@@ -133,7 +137,7 @@ pub fn named_formats(layout: &Layout, quantization: &Value) -> Result<Vec<&'stat
             keys.iter().all(|key| known[key].is_null() || known[key] == weights[key])
         };
         let found = ours.iter().position(|(_, known)| same(known) && weights["symmetric"] != false);
-        found.map(|position| vec![SCHEMES[position].name()]).ok_or_else(|| {
+        found.map(|position| vec![WRITER.schemes[position].name()]).ok_or_else(|| {
             layout.refuse(format_args!("format {format} with the weights {weights}"))
         })
     };

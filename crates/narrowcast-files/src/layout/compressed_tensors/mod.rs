@@ -4,10 +4,12 @@
 mod config;
 mod integers;
 
+use narrowcast::backend::{Codes, Groups, Offsets, Scales};
 use narrowcast::{DType, Scheme};
 
 pub use self::config::{Declaration, Group, declare};
-use super::schemes::{self, Parts, SCHEMES, is_fp4};
+use super::parts::Parts;
+use super::schemes::{self, FP8_BLOCK_SIDE};
 use super::{
     Layout, Neighbours, QuantizedTile, QuantizedWeight, Scaling, SideFile, WritePart, Writer,
 };
@@ -43,49 +45,104 @@ pub static LAYOUT: Layout = Layout {
 
 pub static WRITER: Writer = Writer {
     id: "compressed-tensors",
-    schemes: &SCHEMES,
+    schemes: {
+        use Scheme::*;
+        &[Fp8Tensor, Fp8Channel, Fp8Block, Mxfp8, Mxfp4, Nvfp4, Int8Channel, Int4, Int4G64, Int4G32]
+    },
     most_axes: 2,
     grain: |scheme| if scheme == Scheme::Fp8Tensor { [1, 1] } else { schemes::scale_cell(scheme) },
     entries,
     write_tile,
 };
 
-const PACKED: &str = "_packed";
-const SCALE: &str = "_scale";
-const GLOBAL_SCALE: &str = "_global_scale";
+pub const PACKED: &str = "_packed";
+pub const SCALE: &str = "_scale";
+pub const SHAPE: &str = "_shape";
+
+/// No loader takes a factor, which only a saved array has, for its divisor.
+pub fn global_ending(scheme: Scheme) -> &'static str {
+    match scheme.definition().scales {
+        Scales::TimesGlobal => "_global_factor",
+        _ => "_global_scale",
+    }
+}
 
 fn find(codes: &Stored, neighbours: &Neighbours) -> Result<Option<Scaling>> {
     let name = codes.name.strip_suffix(PACKED).unwrap_or(&codes.name);
     let Some(scales) = neighbours.get(name, SCALE) else { return Ok(None) };
-    let global_scale = neighbours.get(name, GLOBAL_SCALE);
-    let parts = Parts { name, codes, scales, global_scale };
-    let found = match parts.scheme() {
+    let global_scale = neighbours.get(name, global_ending(Scheme::Nvfp4));
+    let parts = Parts { global_scale, ..Parts::new(name, codes, scales) };
+    let found = match floats(&parts) {
         None => integers::find(&parts, neighbours)?,
         found => found,
     };
     parts.or_refuse(found, &LAYOUT)
 }
 
+/// A matrix of FP8 or of FP4.
+pub fn floats(parts: &Parts) -> Option<Scaling> {
+    let (Parts { codes, scales, .. }, is_packed) = (parts, parts.name != parts.codes.name);
+    match codes.read_as() {
+        _ if codes.shape.len() != 2 => None,
+        DType::U8 if is_packed && scales.is(DType::U8) => {
+            parts.clone().in_pairs().fit([Scheme::Mxfp4])
+        }
+        DType::U8 if is_packed => parts.clone().in_pairs().fit([Scheme::Nvfp4]),
+        DType::E4M3 if !is_packed && scales.encoding.is_wide_float() => {
+            parts.fit_fp8(&[Groups::Tensor, Groups::Rows, Groups::Tiles([FP8_BLOCK_SIDE; 2])])
+        }
+        DType::E4M3 if !is_packed => parts.fit([Scheme::Mxfp8]),
+        _ => None,
+    }
+}
+
+/// Whether the codes are stored as 32-bit words, whose bytes are then the library's.
+fn has_words(QuantizedWeight { scheme, shape, .. }: &QuantizedWeight) -> bool {
+    let definition = scheme.definition();
+    (definition.codes, definition.scales) == (Codes::signed(4), Scales::Single)
+        && definition.offsets == Offsets::None
+        && shape[1].is_multiple_of(8)
+}
+
+/// Any scheme has entries here, for saved arrays. The name `weight` is only for codes that give the
+/// values when they are multiplied by their scales, since a reader will assume that.
 fn entries(weight: &QuantizedWeight) -> Result<Vec<Entry>> {
     let &QuantizedWeight { name, shape, scheme, fp8_scale, .. } = weight;
     let entry = |ending: &str, dtype, shape: &[usize]| Entry::new([name, ending], dtype, shape);
     let (codes, scales) = (scheme.codes_layout(shape)?, scheme.scales_layout(shape)?);
-    let scale_dtype = if scheme.group().is_some() { scales.dtype() } else { fp8_scale };
+    let definition = scheme.definition();
+    let is_plain = definition.codes.packing().0 == 1
+        && (definition.offsets, definition.rotation) == (Offsets::None, 1);
+    let code_dtype = if codes.dtype().format().is_some_and(|it| it.bits() == 6) {
+        DType::U8
+    } else {
+        codes.dtype()
+    };
+    let scale_dtype = if definition.scales == Scales::Single { fp8_scale } else { scales.dtype() };
     let mut entries = vec![
-        entry(if is_fp4(scheme) { PACKED } else { "" }, codes.dtype(), codes.shape()),
+        match has_words(weight) {
+            true => entry(PACKED, DType::I32, &[shape[0], shape[1] / 8]),
+            false => entry(if is_plain { "" } else { PACKED }, code_dtype, codes.shape()),
+        },
         entry(SCALE, scale_dtype, scales.shape()),
     ];
-    entries.extend(scheme.has_global_scale().then(|| entry(GLOBAL_SCALE, DType::F32, &[1])));
+    entries
+        .extend(scheme.has_global_scale().then(|| entry(global_ending(scheme), DType::F32, &[1])));
+    entries.extend(has_words(weight).then(|| entry(SHAPE, DType::I64, &[2])));
     Ok(entries)
 }
 
 fn write_tile(quantized: &QuantizedTile, write: &mut WritePart) -> Result<()> {
     let &QuantizedTile { weight, tile, codes, scales, global_scale, .. } = quantized;
-    let scheme = weight.scheme;
-    write(0, &tile.coarsened(schemes::code_cell(scheme)), codes.0, codes.1)?;
-    write(1, &tile.coarsened(schemes::scale_cell(scheme)), scales.0, scales.1)?;
-    match global_scale.filter(|_| tile.is_first()) {
+    write(0, &schemes::codes_of(weight.scheme, tile), codes.0, codes.1)?;
+    write(1, &schemes::scales_of(weight.scheme, tile), scales.0, scales.1)?;
+    match global_scale {
+        _ if !tile.is_first() => Ok(()),
         Some(global) => write(2, &Tile::whole(&[1]), DType::F32, &global.to_le_bytes()),
+        None if has_words(&weight) => {
+            let lengths = [0, 1].map(|axis| (weight.shape[axis] as i64).to_le_bytes());
+            write(2, &Tile::whole(&[2]), DType::I64, lengths.as_flattened())
+        }
         None => Ok(()),
     }
 }

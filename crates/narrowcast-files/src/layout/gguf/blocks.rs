@@ -56,7 +56,6 @@ pub fn pack(block: Block, isa: Isa, [codes, scales]: [&[u8]; 2], blocks: &mut [u
     }
 }
 
-#[expect(dead_code, reason = "the reader still has its own decoders")]
 /// The inverse of [`pack`].
 pub fn unpack(block: Block, isa: Isa, blocks: &mut [u8], [codes, scales]: [&mut [u8]; 2]) {
     let mut spread = Spread::new(block, scheme_of(block).expect("the type has a scheme"));

@@ -2,17 +2,16 @@
 
 mod blocks;
 mod pieces;
-mod values;
 mod write;
 
-use narrowcast::DType;
+use narrowcast::{DType, Isa, Scheme};
 
 pub use self::write::WRITER;
-use super::weight::Reading;
-use super::{Decoder, Layout, Neighbours, Scaling};
+use super::parts::NVFP4_WITH_FACTOR;
+use super::{Arrangement, Layout, Neighbours, Scaling};
 use crate::Result;
+use crate::container::gguf::Block;
 use crate::container::{Encoding, Stored};
-use crate::tile::Tile;
 
 pub static LAYOUT: Layout =
     Layout { maker: "llama.cpp", find, writer: Some(&WRITER), ..Layout::DEFAULT };
@@ -38,28 +37,28 @@ fn find(codes: &Stored, neighbours: &Neighbours) -> Result<Option<Scaling>> {
         let variant = format!("a {} scale of shape {:?}", factors.encoding, factors.shape);
         return Err(LAYOUT.refuse(variant));
     }
-    Ok(values::decoder(block).map(|_| Scaling {
-        decoder: Decoder::Blocks,
+    Ok(blocks::scheme_of(block).map(|scheme| Scaling {
+        scheme: if factors.is_some() { NVFP4_WITH_FACTOR } else { scheme },
         name: codes.name.clone(),
         shape: codes.shape.clone(),
-        scales: factors.into_iter().cloned().collect(),
+        arrangement: Arrangement::default(),
+        scales: None,
+        global_scale: factors.cloned(),
+        zero_points: None,
+        marker: None,
     }))
 }
 
-/// Fills `values`. Gives the factors for equal parts of them, if the weight has any.
-pub fn decode(
-    (codes, scales): (&Stored, &[Stored]),
-    tile: &Tile,
-    Reading { files, buffers: [buffer, _], isa }: Reading,
-    values: &mut [f32],
-) -> Result<Option<Vec<f64>>> {
-    let Encoding::Blocks(block) = codes.encoding else { unreachable!("`find` saw blocks") };
-    let bytes = files.read_bytes(codes, &tile.in_blocks(block.values(), block.bytes()), buffer)?;
-    values::decoder(block).expect("`find` saw a decoder")(bytes, values, isa);
-    let Some(factors) = scales.first() else { return Ok(None) };
-    let mut experts = Tile::whole(&[factors.len()]);
-    if factors.len() > 1 {
-        (experts.origin[0], experts.shape[0]) = (tile.origin[0], tile.shape[0]);
+/// Fills the library's codes and scales from whole blocks.
+pub fn unpack(block: Block, isa: Isa, blocks: &mut [u8], [codes, scales]: [&mut [u8]; 2]) {
+    blocks::unpack(block, isa, blocks, [codes, scales]);
+    let scheme = blocks::scheme_of(block);
+    // GGUF's FP4 has no -0, and its e4m3 has no sign and takes the usual NaN for 0.
+    if scheme.is_some_and(super::schemes::is_fp4) {
+        let unsigned = |code: u8| if code == 8 { 0 } else { code };
+        codes.iter_mut().for_each(|pair| *pair = unsigned(*pair & 15) | unsigned(*pair >> 4) << 4);
     }
-    files.read_f64(factors, &experts).map(Some)
+    if scheme == Some(Scheme::Nvfp4) {
+        scales.iter_mut().for_each(|scale| *scale = if *scale == 0x7f { 0 } else { *scale & 0x7f });
+    }
 }

@@ -99,10 +99,10 @@ impl Dequantize {
             "{scheme} {} global scale",
             if scheme.has_global_scale() { "needs its" } else { "has no" }
         );
-        // Tools give a weight of zeros the factor 0.
-        let is_zero_factor = global == 0.0 && scheme.definition().scales == Scales::TimesGlobal;
+        // Only a divisor must be positive. Tools give a weight of zeros the factor 0.
+        let is_factor = scheme.definition().scales == Scales::TimesGlobal;
         ensure!(
-            global.is_finite() && global > 0.0 || is_zero_factor,
+            global.is_finite() && (global > 0.0 || is_factor),
             Option,
             "a global scale is positive and finite, not {global}"
         );

@@ -252,32 +252,14 @@ impl Planner<'_> {
 }
 
 /// The names of what the files hold beside tensors, and what to say of it.
-fn left_out_objects(models: &[Model]) -> (Vec<String>, Vec<Remark>) {
+fn left_out_objects(models: &[Model]) -> (Vec<String>, Option<Remark>) {
     const MOST_NAMED: usize = 8;
     let objects = Vec::from_iter(models.iter().flat_map(Model::objects));
-    let listed = |are_tensors: bool| {
-        let chosen =
-            objects.iter().filter(|(_, object)| object.tensor_kind.is_some() == are_tensors);
-        let named =
-            chosen.clone().take(MOST_NAMED).map(|(name, object)| match &object.tensor_kind {
-                Some(kind) => format!("{name:?} ({kind})"),
-                None => format!("{name:?}"),
-            });
-        let more = match chosen.count().saturating_sub(MOST_NAMED) {
-            0 => String::new(),
-            more => format!(" and {}", counted(more as u64, "other", "others")),
-        };
-        Some(Vec::from_iter(named).join(", ") + &more).filter(|names| !names.is_empty())
+    let named = Vec::from_iter(objects.iter().take(MOST_NAMED).map(|name| format!("{name:?}")));
+    let more = match objects.len() - named.len() {
+        0 => String::new(),
+        more => format!(" and {}", counted(more as u64, "other", "others")),
     };
-    let tensors = listed(true).map(|names| {
-        Remark::Warning(message![format!(
-            "left out, as tensors of a kind that is not read: {names}; save them as plain tensors"
-        )])
-    });
-    let others = listed(false)
-        .map(|names| Remark::Note(message![format!("left out, as they are not tensors: {names}")]));
-    (
-        objects.into_iter().map(|(name, _)| name).collect(),
-        tensors.into_iter().chain(others).collect(),
-    )
+    let note = format!("left out, as they are not tensors: {}{more}", named.join(", "));
+    (objects, (!named.is_empty()).then(|| Remark::Note(note.into())))
 }

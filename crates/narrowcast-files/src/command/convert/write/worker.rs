@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use narrowcast::backend::Scales;
 use narrowcast::{Cast, DType, Dequantize, Format, Isa, Loss, Quantize, Scheme, View};
 
 use super::device::ConvertDevice;
@@ -137,7 +138,7 @@ impl Buffers {
             Amax::ForUnitScale => quantize.amax(NVFP4_TOP),
         };
         let weight = step.quantized(settings, scheme);
-        let fp8_scale = scheme.group().is_none().then_some(weight.fp8_scale);
+        let fp8_scale = (scheme.definition().scales == Scales::Single).then_some(weight.fp8_scale);
         if let Some(dtype) = fp8_scale {
             quantize = quantize.scale_dtype(dtype);
         }
