@@ -36,6 +36,7 @@ public final class Tests {
         everyKindOfBuffer();
         largeArraysGiveTheBitsOfOneCall();
         indexer();
+        withoutASeedEachCallDrawsOne();
         sumsAndQuantization();
         badInput();
     }
@@ -96,16 +97,17 @@ public final class Tests {
         for (Rounding rounding : Rounding.values()) {
             for (Overflow overflow : List.of(Overflow.STANDARD, Overflow.SATURATE)) {
                 long first = (1L << 33) - 1000;
-                Options how = RANDOM.rounding(rounding).overflow(overflow).offset(first);
+                boolean isRandom = rounding == Rounding.STOCHASTIC;
+                Options how = (isRandom ? RANDOM.offset(first) : PLAIN.rounding(rounding)).overflow(overflow);
                 short[] expected = new short[doubles.length];
                 Narrowcast.cast(Values.of(doubles), Values.of(expected, type), how);
                 for (int i = 0; i < doubles.length; i++) {
-                    Options own = how.offset(first + i);
+                    Options own = isRandom ? how.offset(first + i) : how;
                     check(expected[i] == (isBf16 ? Bf16.fromDouble(doubles[i], own) : F16.fromDouble(doubles[i], own)));
                 }
                 Narrowcast.cast(Values.of(floats), Values.of(ShortBuffer.wrap(expected, 0, floats.length), type), how);
                 for (int i = 0; i < floats.length; i++) {
-                    Options own = how.offset(first + i);
+                    Options own = isRandom ? how.offset(first + i) : how;
                     check(expected[i] == (isBf16 ? Bf16.fromFloat(floats[i], own) : F16.fromFloat(floats[i], own)));
                 }
             }
@@ -211,7 +213,21 @@ public final class Tests {
         check(values[899] == single.get(2, 299));
     }
 
+    private static void withoutASeedEachCallDrawsOne() {
+        Options unseeded = PLAIN.rounding(Rounding.STOCHASTIC);
+        short[][] halves = new short[4][1000];
+        float[] values = noise(1000);
+        for (int i = 0; i < 2; i++) {
+            Narrowcast.cast(Values.of(values), Values.of(halves[i], DType.BF16), unseeded);
+            for (int j = 0; j < values.length; j++) {
+                halves[2 + i][j] = Bf16.fromFloat(values[j], unseeded);
+            }
+        }
+        check(!Arrays.equals(halves[0], halves[1]) && !Arrays.equals(halves[2], halves[3]));
+    }
+
     private static void sumsAndQuantization() {
+        check(Narrowcast.sum(Values.of(new double[] {1e300, 1, -1e300})) == 1);
         check(Narrowcast.sum(Values.of(1e30f, 1f, -1e30f)) == 1);
         float[] results = new float[2];
         Narrowcast.vecdot(Values.of(1f, 2f, 3f, 4f), Values.of(10f, 1f), Values.of(results), PLAIN);
@@ -248,6 +264,13 @@ public final class Tests {
                 () -> Narrowcast.cast(new float[3], words, DType.F16),
                 () -> Narrowcast.cast(new float[2], words, DType.F32),
                 () -> Narrowcast.cast(two, target, PLAIN.overflow(Overflow.WRAP)),
+                () -> Narrowcast.cast(two, target, PLAIN.seed(0)),
+                () -> Narrowcast.cast(two, target, PLAIN.offset(1)),
+                () -> Narrowcast.cast(two, target, PLAIN.scaleRule(ScaleRule.BEST)),
+                () -> Narrowcast.quantize(two, Scheme.MXFP8, PLAIN.overflow(Overflow.SATURATE)),
+                () -> Narrowcast.dequantize(Narrowcast.quantize(two, Scheme.MXFP8, PLAIN), target, RANDOM),
+                () -> Bf16.fromFloat(1, PLAIN.seed(3)),
+                () -> Indexer.of(words, DType.F16).options(PLAIN.scaleRule(ScaleRule.BEST)).put(0, 1f),
                 () -> Values.of(new byte[3], DType.F16),
                 () -> Narrowcast.multiply(two, Values.of(new float[3]), 1, target, PLAIN),
                 () -> Narrowcast.sum(two, target, PLAIN),

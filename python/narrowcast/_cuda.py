@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _inputs, _native, _torch
+from . import _inputs, _native, _numbers, _torch
 from ._native import CudaArray, CudaQueue, Options
 from ._types import Array, Format, Method, Shape
 
@@ -142,10 +142,10 @@ def _numpy_dtype(dtype: Format) -> np.dtype[Any]:
 
 
 def _as_number(x: Array) -> float | None:
-    """A Python number, rounded to f32 as on the CPU."""
-    if type(x) is float:
-        return x
-    return float(_inputs.typed(x)) if isinstance(x, int | float) else None
+    """A Python number as a plain `int` or `float`."""
+    if isinstance(x, int):
+        return int(x)
+    return float(x) if isinstance(x, float) else None
 
 
 def _given(*arrays: Array) -> list[Array]:
@@ -156,6 +156,11 @@ def elementwise(
     name: str, operands: Sequence[Array], scale: float, dtype: Format, out: Array, options: Options
 ) -> Array:
     numbers = [_as_number(x) if len(operands) > 1 else None for x in operands]
+    if any(
+        isinstance(x, np.float64) and _numbers.narrowed(np.asarray(x)).itemsize > 4
+        for x in operands
+    ):
+        raise TypeError("a GPU has no f64 arithmetic; pass float(x), which is read as f32")
     pairs = list(zip(operands, numbers, strict=True))
     call = _Call([*(x for x, number in pairs if number is None), *_given(out)])
     inputs = [call.read(x) if number is None else number for x, number in pairs]

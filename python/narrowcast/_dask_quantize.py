@@ -132,9 +132,11 @@ def maxima(x: Array, axes: list[int], options: Options) -> Array:
     """The largest finite magnitudes along `axes`, which stay with the length 1."""
     chunks = tuple((1,) * len(own) if axis in axes else own for axis, own in enumerate(x.chunks))
     each = partial(_amax_block, axes, options.for_chunk(None))
-    return x.map_blocks(each, chunks=chunks, meta=meta(x.ndim, np.float32)).max(
-        tuple(axes), keepdims=True
-    )
+    found = meta(x.ndim, _native.numpy_dtype(_native.result_format("amax", [x.dtype])))
+    # Dask's own `max` fails on an array without elements.
+    largest = partial(np.max, initial=0)
+    maxima = x.map_blocks(each, chunks=chunks, meta=found)
+    return da.reduction(maxima, largest, largest, tuple(axes), True, found.dtype, meta=found)
 
 
 def _amax_block(axes: list[int], options: Options, block: Array) -> NumpyArray:

@@ -101,21 +101,22 @@ def _is_float64(integer: int) -> bool:
     return abs(integer) <= sys.float_info.max and float(integer) == integer
 
 
-def untyped_as_f32(x: Array) -> NumpyArray | None:
-    """Python numbers, or lists of them, read as f32. None for whatever has a type of its own."""
+def untyped(x: Array) -> NumpyArray | None:
+    """Python numbers, or lists of them, with their values. None for whatever has its own type."""
     if not isinstance(x, _PYTHON_DATA):
         return None
     array = _from_python(x)
-    if array.dtype not in _PYTHON_DTYPES:
-        return None
-    narrow: NumpyArray = _native.cast(array, "f32")
-    return narrow
+    return array if array.dtype in _PYTHON_DTYPES else None
 
 
 def typed(x: Array) -> Array:
-    """`x`, with Python numbers read as f32."""
-    array = untyped_as_f32(x)
-    return x if array is None else array
+    """`x`, with Python numbers read as f32, which is the widest type that can be quantized."""
+    array = untyped(x)
+    if array is None:
+        return x
+    if _native.measure(array, "f32", _native.make_options(None)).overflowed:
+        raise ValueError("a number here is too large for f32, so it cannot be quantized")
+    return _native.cast(array, "f32")
 
 
 def as_output(out: Array) -> Array:

@@ -35,9 +35,11 @@ def loss(
             `scale_rule`, `amax` and `scale_dtype`.
 
     Example:
+        >>> nc.loss([2049.0, 1.0], "f16").max_abs_error
+        1.0
         >>> report = nc.loss([2049.0, 1e6], "f16")
-        >>> report.max_abs_error, report.overflowed
-        (1.0, 1)
+        >>> report.overflowed, report.sqnr_db
+        (1, -inf)
         >>> nc.loss([-2.375, -0.625], "mxfp4").max_abs_error
         0.375
     """
@@ -51,7 +53,12 @@ def loss(
             from . import _dask_quantize
 
             return _dask_quantize.loss(x, method, amax, options)
-        return _native.measure_scheme(_inputs.as_numpy(_inputs.typed(x)), method, amax, options)
+        array, numbers = _inputs.as_numpy(_inputs.typed(x)), _inputs.untyped(x)
+        if numbers is None:
+            return _native.measure_scheme(array, method, amax, options)
+        # Reading Python's numbers as f32 is a part of the loss.
+        decoded = _native.fake_quantize(array, method, amax, None, None, options)
+        return _native.compare(numbers, decoded, options)
     if not (scale_rule is None and amax is None and scale_dtype is None):
         raise ValueError(f"{dtype} is not a scheme, so it has no scales; omit their options")
     if _inputs.is_dask(x):

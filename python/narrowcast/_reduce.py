@@ -1,10 +1,10 @@
 """Exact sums, means and dot products, and the largest magnitude."""
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
-from . import _inputs, _native
+from . import _inputs, _native, _numbers
 from ._native import Options, make_options
 from ._quantize import Quantized, read_parts
 from ._types import Array, Format
@@ -28,16 +28,17 @@ def sum(
     """The exact sum, rounded once. It does not depend on the order of the elements.
 
     Args:
-        x: Floats of at most 32 bits, or 8- or 16-bit integers. Python numbers are read as f32.
+        x: An array of any format, or Python numbers, which keep their values.
         axis: The axis or axes to add along. None means all.
-        dtype: The type of the result: by default f32 for floats, and i64 for integers.
+        dtype: The type of the result: by default i64 for integers, u64 for u64, f64 for f64 and
+            Python's floats, and f32 for the other floats.
         keepdims: Whether each of those axes stays, with the length 1.
         overflow: "standard" or "saturate".
 
     `cast` describes the other arguments. Stochastic rounding goes by the index of each result.
 
     Raises:
-        TypeError: `x` has another type, such as f64, or an axis is not an integer.
+        TypeError: `x` is not an array or a list of numbers, or an axis is not an integer.
         ValueError: An axis does not exist or is named twice, `out` has the wrong shape, `overflow`
             is "wrap", or `cast` would refuse an option.
 
@@ -64,7 +65,9 @@ def mean(
     seed: int | None = None,
     offset: int = 0,
 ) -> Array:
-    """The exact mean, rounded once, to f32 by default. `sum` describes the arguments.
+    """The exact mean, rounded once. `sum` describes the arguments.
+
+    The default type is f32 if that holds the type of `x`, and otherwise f64.
 
     It raises what `sum` does. The mean of no elements is NaN.
 
@@ -119,17 +122,21 @@ def amax(
     out: Array = None,
     threads: int | None = None,
 ) -> Array:
-    """The largest finite magnitude of f32, bf16 or f16 values, as f32. It is 0 if there is none.
+    """The largest finite magnitude of floats, or 0 if there is none.
+
+    The result is f32, or f64 for f64 and for Python's numbers.
 
     Raises:
-        TypeError: `x` is not f32, bf16 or f16, or an axis is not an integer.
+        TypeError: `x` is not of a float format, or an axis is not an integer.
         ValueError: An axis does not exist or is named twice, or `out` has the wrong shape.
 
     Example:
         >>> nc.amax([[1.0, -3.0], [2.0, np.inf]], axis=1).tolist()
         [3.0, 2.0]
     """
-    return _reduce("amax", (x,), read_axes(axis), keepdims, "f32", out, make_options(threads))
+    if (numbers := _inputs.untyped(x)) is not None:
+        x = _native.cast(numbers, "f64")
+    return _reduce("amax", (x,), read_axes(axis), keepdims, None, out, make_options(threads))
 
 
 def _index(axis: Any) -> int:
@@ -150,9 +157,12 @@ def read_axes(axis: Axis) -> list[int] | None:
 
 
 def _read(x: Array, is_lazy: bool) -> Array:
-    if isinstance(x, Quantized):
+    return _inputs.for_graph(x) if is_lazy else _inputs.as_numpy(x)
+
+
+def _refuse_quantized(*operands: Array) -> None:
+    if any(isinstance(x, Quantized) for x in operands):
         raise TypeError("only the first operand of vecdot can be a Quantized; use nc.dequantize")
-    return _inputs.for_graph(_inputs.typed(x)) if is_lazy else _inputs.as_numpy(_inputs.typed(x))
 
 
 def _reduce(
@@ -164,20 +174,28 @@ def _reduce(
     out: Array,
     options: Options,
 ) -> Array:
+    _refuse_quantized(*operands)
     is_lazy = any(map(_inputs.is_dask, operands))
-    arrays = [_read(x, is_lazy) for x in operands]
-    if is_lazy:
-        from . import _dask_reduce
 
-        return _dask_reduce.reduce(name, arrays, axes, keepdims, dtype, out, options)
-    target = None if out is None else _inputs.as_output(out)
-    result = _native.reduce(name, arrays, axes, bool(keepdims), dtype, target, options)
-    return _like(result, operands) if out is None else out
+    def compute(typed: Sequence[Array], dtype: Format) -> Array:
+        arrays = [_read(x, is_lazy) for x in typed]
+        if is_lazy:
+            from . import _dask_reduce
+
+            return _dask_reduce.reduce(name, arrays, axes, keepdims, dtype, out, options)
+        target = None if out is None else _inputs.as_output(out)
+        result = _native.reduce(name, arrays, axes, bool(keepdims), dtype, target, options)
+        return _like(result, operands) if out is None else out
+
+    return _numbers.call(compute, name, operands, dtype, out)
 
 
 def _vecdot_quantized(
     q: Quantized, b: Array, axis: int, dtype: Format, out: Array, options: Options
 ) -> Array:
+    _refuse_quantized(b)
+    if (numbers := _inputs.untyped(b)) is not None:
+        b = _numbers.narrowed(numbers)
     is_lazy = any(map(_inputs.is_dask, (q.codes, q.scales, q.global_scale, b)))
     q_read, array = read_parts(q, is_lazy), _read(b, is_lazy)
     if is_lazy:

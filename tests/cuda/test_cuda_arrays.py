@@ -38,14 +38,19 @@ def test_arithmetic_and_math(library):
     narrow = nc.cast(X, "bf16")
     check(library, nc.multiply, PIXELS, PIXELS[0], scale=1 / 255)
     check(library, nc.multiply, narrow, 0.3)
-    check(library, nc.subtract, 2**40 + 1, X, rounding="up")
+    check(library, nc.subtract, 2**40, X, rounding="up")
     check(library, nc.add, narrow[:, :1], PIXELS[0])
     check(library, nc.divide, PIXELS, 255, dtype="f16")
     check(library, nc.fma, X, -1e-3, narrow, dtype="bf16", **STOCHASTIC)
     for name in FUNCTIONS:
         check(library, getattr(nc, name), narrow)
-    with pytest.warns(UserWarning, match="integer array"):
-        nc.divide(library.put(PIXELS), 255.0)
+    check(library, nc.divide, PIXELS, 255)
+    check(library, nc.subtract, PIXELS, 127.5)
+    for number in (2**40 + 1, 2.0**140, np.float64(0.1)):
+        with pytest.raises((TypeError, ValueError), match="a GPU"):
+            nc.multiply(library.put(X), number)
+    with pytest.raises(TypeError, match=r"on a GPU.*not f64"):
+        nc.add(library.put(X), 1, dtype="f64")
 
 
 def test_views_and_out(library):

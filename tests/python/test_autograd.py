@@ -210,6 +210,7 @@ def test_no_tangent_is_dropped_in_a_compiled_transform():
     [
         torch.jit._get_trace_graph,
         lambda call, x: make_fx(call)(x),
+        lambda call, x: make_fx(call, pre_dispatch=True)(x),
     ],
 )
 @pytest.mark.parametrize("call", [lambda x: nc.cast(x, "bf16"), lambda x: nc.sum(x) + x])

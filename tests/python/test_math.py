@@ -1,10 +1,8 @@
 """Arithmetic and the math functions."""
 
-import dask.array as da
 import numpy as np
 import pytest
-import torch
-from arrays import BF16, FUNCTIONS, NARROW, STOCHASTIC, assert_same_bits, every_code, normal
+from arrays import FUNCTIONS, NARROW, STOCHASTIC, assert_same_bits, every_code, normal
 
 import narrowcast as nc
 
@@ -29,6 +27,10 @@ def test_broadcasting_matches_numpy(name):
         ("u8", "i8", "int16"),
         ("e4m3", "u8", "float8_e4m3fn"),
         ("bf16", "f16", "float32"),
+        ("bf16", "f64", "float64"),
+        ("u16", "i16", "int32"),
+        ("i64", "u8", "int64"),
+        ("i32", "f16", "float16"),
     ],
 )
 def test_result_type(a, b, result):
@@ -36,43 +38,6 @@ def test_result_type(a, b, result):
     assert_same_bits(nc.multiply(a, b), np.array([6], result))
     assert_same_bits(nc.add(a, b, dtype="f16"), np.array([5], np.float16))
     assert_same_bits(nc.add(a, b, out=np.empty(1, np.uint8)), np.array([5], np.uint8))
-
-
-def test_python_numbers_are_f32_and_keep_the_type_of_the_array():
-    pixels = np.array([100, 200], np.uint8)
-    assert_same_bits(nc.multiply(pixels, 1.5), np.array([150, 255], np.uint8))
-    assert_same_bits(nc.subtract(300, pixels), np.array([200, 100], np.uint8))
-    assert_same_bits(nc.add(pixels, 2**40, "f32"), np.full(2, 2**40, np.float32))
-    assert_same_bits(nc.add(pixels, 0.5, out=np.empty(2, "f2")), np.array([100.5, 200.5], "f2"))
-    assert_same_bits(nc.add(pixels, [-1, 1]), np.array([99, 201], np.uint8))
-    assert_same_bits(nc.add(pixels.astype(">i2"), 1), np.array([101, 201], np.int16))
-    one = np.ones(1, BF16)
-    assert float(nc.add(one, 2**-8 + 2**-20)[0]) == 1 + 2**-7  # As a bf16 it would make a tie.
-    assert float(nc.add(one, 2**-8 + 2**-40)[0]) == 1  # As an f64 it would break the tie.
-    assert_same_bits(nc.divide(1, 3), np.float32(1) / np.float32(3))
-    assert_same_bits(nc.add(one, np.float32(1)), np.full(1, 2, np.float32))
-
-
-@pytest.mark.parametrize("kind", [np.asarray, torch.from_numpy, da.from_array, np.ma.array])
-@pytest.mark.parametrize("divisor", [255.0, np.float64(255)])
-def test_integers_divided_by_a_python_float_warn(kind, divisor):
-    image = kind(np.array([0, 100, 200], np.uint8))
-    with pytest.warns(UserWarning, match='rounded to u8; pass dtype="f32"') as caught:
-        quotients = np.asarray(nc.divide(image, divisor))
-    assert [warning.filename for warning in caught] == [__file__]
-    assert_same_bits(quotients, np.array([0, 0, 1], np.uint8))
-
-
-@pytest.mark.filterwarnings("error")
-def test_other_quotients_do_not_warn():
-    image = np.array([51, 255], np.uint8)
-    assert nc.divide(image, 255.0, "u8").tolist() == [0, 1]
-    assert nc.divide(image, 255.0, out=np.empty_like(image)).tolist() == [0, 1]
-    assert nc.divide(image, 255).tolist() == [0, 1]
-    assert nc.divide(255.0, image).tolist() == [5, 1]
-    assert nc.divide(image, np.float32(102)).tolist() == [0.5, 2.5]
-    assert nc.divide(image.astype(BF16), 102.0).tolist() == [0.5, 2.5]
-    assert nc.divide(1, 2.0) == 0.5
 
 
 def test_scale_rounding_and_overflow():

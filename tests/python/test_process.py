@@ -79,6 +79,30 @@ done.set()
     assert done.returncode == 0, done.stderr
 
 
+def test_a_thread_with_a_small_stack(repository, tmp_path):
+    script = f"""
+import threading, numpy as np, narrowcast as nc
+from concurrent.futures import ThreadPoolExecutor
+def calls():
+    x = np.ones((512, 512), np.float32).T
+    nc.exp(nc.fma(nc.cast(x, "e4m3", "stochastic"), 0.3, x, "bf16"))
+    nc.quantize(nc.cast(x, "bf16"), "nvfp4"), nc.quantize(x, "q4_k")
+    nc.loss(x, "f16"), nc.sum(x, 0), nc.amax(x), nc.divide(x, np.int64(3), "f64")
+    for scheme in ("nvfp4", "q8_0", "fp8-block"):
+        q = nc.quantize(x, scheme, None if scheme == "fp8-block" else "best")
+        nc.dequantize(q, "bf16"), nc.vecdot(q, x), nc.fake_quantize(x, scheme), nc.loss(x, scheme)
+    nc.save("q.safetensors", q), nc.load("q.safetensors")
+    for number, name in enumerate(["tiny-model", "arrays.npz", "tiny.ckpt"]):
+        target = str(number) + ("" if name == "tiny-model" else ".safetensors")
+        nc.convert({str(repository / "samples")!r} + "/" + name, target, to="bf16")
+threading.stack_size(64 << 10)
+with ThreadPoolExecutor() as pool:
+    pool.submit(calls).result()
+"""
+    done = run_python("-c", script, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+
+
 def test_a_handler_may_call_in_during_the_first_call():
     """A signal's handler runs wherever Python code does, and so does a profiler."""
     script = """

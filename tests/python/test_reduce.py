@@ -56,7 +56,9 @@ def test_types_and_kinds_of_results():
     pixels = np.full(70_000, 255, np.uint8)
     assert repr(nc.sum(pixels)) == repr(np.int64(255 * 70_000))
     assert repr(nc.vecdot(pixels, pixels)) == repr(np.int64(255**2 * 70_000))
-    assert repr(nc.mean(pixels)) == repr(nc.amax([-255, np.inf])) == repr(np.float32(255))
+    assert (
+        repr(nc.mean(pixels)) == repr(nc.amax(np.float16([-255, np.inf]))) == repr(np.float32(255))
+    )
     assert nc.sum(pixels, dtype="e4m3", overflow="saturate") == 448
     assert nc.sum(np.ones(10_000, BF16), dtype="bf16", rounding="up") == 10_048
     total = nc.sum(torch.ones(3, 4, dtype=torch.bfloat16))
@@ -69,8 +71,8 @@ def test_empty_axes_and_special_values():
     assert np.isnan(nc.mean(empty, 0)).all()
     assert nc.sum(empty, 1).shape == (0,)
     assert np.isnan(nc.sum([np.inf, -np.inf]))
-    assert nc.sum([3e38, 3e38, -3e38]) == np.float32(3e38)
-    assert np.signbit([nc.sum([-0.0, -0.0]), nc.sum([1, -1], rounding="down")]).all()
+    assert nc.sum(np.float32([3e38, 3e38, -3e38])) == np.float32(3e38)
+    assert np.signbit([nc.sum([-0.0, -0.0]), nc.sum([1.0, -1.0], rounding="down")]).all()
 
 
 def test_out_may_overlap_the_input():
@@ -89,10 +91,9 @@ def test_out_may_overlap_the_input():
         (lambda x, out: nc.mean(x, (1, -1), out=out), ValueError, "named twice"),
         (lambda x, out: nc.sum(x, 0, out=out), ValueError, "pass an out of that shape"),
         (lambda x, out: nc.sum(x, 1, "f16", out=out), TypeError, "pass an out of that type"),
-        (lambda x, out: nc.sum(x.astype(float), 1, out=out), TypeError, "cast to f32 first"),
         (lambda x, out: nc.sum(x, 1, overflow="wrap", out=out), ValueError, "does not wrap"),
         (lambda x, out: nc.sum(np.ma.array(x), 1, out=out), TypeError, "filled"),
-        (lambda x, out: nc.amax(x.astype("u1"), 1, out=out), TypeError, "f32, bf16 or f16"),
+        (lambda x, out: nc.amax(x.astype("u1"), 1, out=out), TypeError, "float type"),
         (lambda x, out: nc.vecdot(x, x[0, :1], out=out), ValueError, "have 4 and 1"),
         (lambda x, out: nc.vecdot(x, nc.quantize(x, "mxfp8"), out=out), TypeError, "first operand"),
         (lambda x, out: nc.vecdot(nc.quantize(x.T, "mxfp8"), x[0], 0, out=out), ValueError, "last"),

@@ -8,8 +8,8 @@
  * NARROWCAST_ERROR_. Beside the failures that its comment lists, any function that returns a
  * status can fail with:
  *
- * - ARGUMENT, for a null pointer, an unknown code or flag, options whose size was not set, or
- *   NARROWCAST_WRAP with a float output;
+ * - ARGUMENT, for a null pointer, an unknown code or flag, options whose size was not set, an
+ *   option that has no effect, or NARROWCAST_WRAP with a float output;
  * - SHAPE, for a view with a negative length or more than 64 axes, one that splits a byte of
  *   packed FP4, or an output whose elements overlap each other;
  * - MEMORY, if there is too little for a copy of an input. */
@@ -149,7 +149,7 @@ typedef struct narrowcast_view {
 } narrowcast_view;
 
 /* Start from NARROWCAST_OPTIONS_INIT. 0 is each field's default, and later releases only add
- * fields at the end. A function ignores the fields that it has no use for. */
+ * fields at the end. A function refuses a field that is set and would have no effect. */
 typedef struct narrowcast_options {
     size_t size; /* sizeof(narrowcast_options) */
     narrowcast_rounding rounding;
@@ -162,7 +162,8 @@ typedef struct narrowcast_options {
 #define NARROWCAST_OPTIONS_INIT \
     { sizeof(narrowcast_options), 0, 0, 0, 0, 0, 0 }
 
-/* What a cast loses. Start from NARROWCAST_LOSS_REPORT_INIT. */
+/* What a cast loses. Start from NARROWCAST_LOSS_REPORT_INIT. The error is infinite, and the SQNR
+ * minus infinity, if a value became infinity or NaN or ceased to be that. */
 typedef struct narrowcast_loss_report {
     size_t size; /* sizeof(narrowcast_loss_report) */
     uint64_t count;
@@ -229,8 +230,8 @@ narrowcast_status narrowcast_loss(const narrowcast_view *source, narrowcast_dtyp
                                   const narrowcast_options *options);
 
 /* a + b, rounded once. The inputs broadcast to the shape of the target as in NumPy, and a plain
- * number is a view of rank 0. Fails with SHAPE if an input does not broadcast. Fails with TYPE
- * unless each view holds 8- or 16-bit integers, or floats of at most 32 bits. */
+ * number is a view of rank 0. The types may differ. Fails with SHAPE if an input does not
+ * broadcast. */
 narrowcast_status narrowcast_add(const narrowcast_view *a, const narrowcast_view *b,
                                  const narrowcast_view *target, const narrowcast_options *options);
 
@@ -274,8 +275,7 @@ narrowcast_status narrowcast_math(narrowcast_function function, const narrowcast
  * axis counts from the end. The target has any type, and the shape of the axes that remain.
  *
  * Fails with SHAPE if an axis does not exist or is named twice, or if the target has another
- * shape. Fails with TYPE unless the source holds 8- or 16-bit integers, or floats of at most 32
- * bits. Fails with ARGUMENT for NARROWCAST_WRAP.
+ * shape. Fails with ARGUMENT for NARROWCAST_WRAP.
  *
  *     const float x[] = {1e30f, 1, -1e30f};
  *     float total = 0;
@@ -332,7 +332,7 @@ narrowcast_status narrowcast_quantize(const narrowcast_view *source,
  *
  * Fails with TYPE unless the target is f64, f32, bf16 or f16. Fails with SHAPE if its shape does
  * not suit the scheme or a buffer is too small. Fails with ARGUMENT if NVFP4's global scale is
- * not positive and finite. */
+ * not positive and finite, or another scheme's is neither 1 nor 0. */
 narrowcast_status narrowcast_dequantize(const narrowcast_quantized *quantized,
                                         const narrowcast_view *target,
                                         const narrowcast_options *options);
@@ -361,7 +361,8 @@ narrowcast_status narrowcast_device_cast(const narrowcast_device *device,
                                          const narrowcast_view *target,
                                          const narrowcast_options *options);
 
-/* Queues narrowcast_multiply. It fails as that function and narrowcast_device_cast do. */
+/* Queues narrowcast_multiply. It fails as that function and narrowcast_device_cast do, and with
+ * TYPE for f64 and for 32- and 64-bit integers. */
 narrowcast_status narrowcast_device_multiply(const narrowcast_device *device,
                                              const narrowcast_view *a, const narrowcast_view *b,
                                              float scale, const narrowcast_view *target,

@@ -62,6 +62,11 @@ class argument {
     template <class Data>
     explicit argument(const basic_view<Data> &array) : view_(array.c_view()) {}
 
+    // An input of arithmetic, beside the other views of its call.
+    template <class... Others>
+    argument(const operand &input, const view_mut &target, const Others &...others)
+        : view_(input.c_view(fits_float(target.c_view().dtype) && (others.is_narrow() && ...))) {}
+
     operator const narrowcast_view *() const { return &view_; }
 
   private:
@@ -95,19 +100,18 @@ inline narrowcast_loss_report loss(const view &source, narrowcast_dtype to,
     return report;
 }
 
-// a + b, rounded once. Throws if an input does not broadcast to the shape of the target, or if an
-// array holds neither 8- or 16-bit integers nor floats of at most 32 bits.
+// a + b, rounded once. Throws if an input does not broadcast to the shape of the target.
 inline void add(const operand &a, const operand &b, const view_mut &target,
                 const options &how = {}) {
-    check(narrowcast_add(detail::argument(a), detail::argument(b), detail::argument(target),
-                         how.c_options()));
+    check(narrowcast_add(detail::argument(a, target, b), detail::argument(b, target, a),
+                         detail::argument(target), how.c_options()));
 }
 
 // a - b, rounded once. Throws as `add` does.
 inline void subtract(const operand &a, const operand &b, const view_mut &target,
                      const options &how = {}) {
-    check(narrowcast_subtract(detail::argument(a), detail::argument(b), detail::argument(target),
-                              how.c_options()));
+    check(narrowcast_subtract(detail::argument(a, target, b), detail::argument(b, target, a),
+                              detail::argument(target), how.c_options()));
 }
 
 // a * b * scale. Throws as `add` does, and if the scale is not finite.
@@ -117,22 +121,23 @@ inline void subtract(const operand &a, const operand &b, const view_mut &target,
 //     assert(image[0] == 200 && image[1] == 20);
 inline void multiply(const operand &a, const operand &b, const view_mut &target,
                      const options &how = {}, float scale = 1) {
-    check(narrowcast_multiply(detail::argument(a), detail::argument(b), scale,
+    check(narrowcast_multiply(detail::argument(a, target, b), detail::argument(b, target, a), scale,
                               detail::argument(target), how.c_options()));
 }
 
 // a / b, rounded once. Throws as `add` does.
 inline void divide(const operand &a, const operand &b, const view_mut &target,
                    const options &how = {}) {
-    check(narrowcast_divide(detail::argument(a), detail::argument(b), detail::argument(target),
-                            how.c_options()));
+    check(narrowcast_divide(detail::argument(a, target, b), detail::argument(b, target, a),
+                            detail::argument(target), how.c_options()));
 }
 
 // a * b + c, rounded once. Throws as `add` does.
 inline void fma(const operand &a, const operand &b, const operand &c, const view_mut &target,
                 const options &how = {}) {
-    check(narrowcast_fma(detail::argument(a), detail::argument(b), detail::argument(c),
-                         detail::argument(target), how.c_options()));
+    check(narrowcast_fma(detail::argument(a, target, b, c), detail::argument(b, target, a, c),
+                         detail::argument(c, target, a, b), detail::argument(target),
+                         how.c_options()));
 }
 
 // A function of each element. Throws if the shapes differ, or the function does not take the types.
@@ -143,7 +148,7 @@ inline void math(narrowcast_function function, const view &source, const view_mu
 }
 
 // The exact sum along some axes, or along all if none is given. Throws if an axis or the shape of
-// the target is wrong, if `add` would refuse the type of the source, or if the sum is to wrap.
+// the target is wrong, or if the sum is to wrap.
 //
 //     const std::vector<float> matrix{1, 2, 3, 4};
 //     std::vector<nc::bf16> row_sums(2);

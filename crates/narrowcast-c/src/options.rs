@@ -1,5 +1,8 @@
 //! The options, in a struct that later releases may lengthen.
 
+use narrowcast::Rounding;
+
+use crate::codes;
 use crate::status::{Error, Result};
 
 /// No struct will grow beyond this, so a larger size was never set.
@@ -45,20 +48,55 @@ impl Options {
                 "an option is set that this release of narrowcast lacks; link with a newer one",
             ));
         }
+        if !known.is_stochastic() && (known.seed, known.offset) != (0, 0) {
+            return Err(Error::argument(
+                "a seed or an offset has no effect without stochastic rounding; set that rounding \
+                 mode, or leave them at 0",
+            ));
+        }
         Ok(known)
+    }
+
+    fn is_stochastic(&self) -> bool {
+        matches!(codes::rounding(self.rounding, 0), Ok(Rounding::Stochastic { .. }))
+    }
+
+    /// The options for the elements from `start` on.
+    pub fn starting_at(self, start: u64) -> Self {
+        let skipped = if self.is_stochastic() { start } else { 0 };
+        Self { offset: self.offset.wrapping_add(skipped), ..self }
+    }
+
+    /// Fails if an option is still set, once those that a function takes have been cleared.
+    pub(crate) fn refuse_rest(self) -> Result<()> {
+        let rest = [
+            ("a rounding mode", self.rounding),
+            ("an overflow policy", self.overflow),
+            ("a scale rule", self.scale_rule),
+        ];
+        rest.iter().find(|(_, code)| *code != 0).map_or(Ok(()), |(option, _)| {
+            Err(Error::argument(format!("{option} has no effect on this function; leave it unset")))
+        })
     }
 }
 
-/// Applies some groups of the options to a builder.
+/// Applies the named options to a builder, and refuses the others.
 macro_rules! configured {
     ($builder:expr, $options:expr $(, $group:ident)*) => {{
         let options: $crate::Options = $options;
+        $crate::Options { $($group: 0,)* ..options }.refuse_rest()?;
         let builder = $builder.threads(options.threads as usize);
         $(let builder = configured!(@$group builder, options);)*
         builder
     }};
     (@rounding $builder:ident, $options:ident) => {
         $builder.rounding($crate::codes::rounding($options.rounding, $options.seed)?).offset($options.offset)
+    };
+    (@scale_rule $builder:ident, $options:ident) => {
+        match $options.scale_rule {
+            0 => $builder,
+            code => $builder.scale_rule($crate::codes::scale_rule(code)?),
+        }
     };
     (@overflow $builder:ident, $options:ident) => {
         $builder.overflow($crate::codes::overflow($options.overflow)?)

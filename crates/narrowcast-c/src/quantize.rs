@@ -80,10 +80,7 @@ pub unsafe extern "C" fn narrowcast_quantize(
                 "the codes and the scales overlap; give each its own memory",
             ));
         }
-        let mut quantize = configured!(Quantize::new(scheme), options, rounding);
-        if options.scale_rule != 0 {
-            quantize = quantize.scale_rule(codes::scale_rule(options.scale_rule)?);
-        }
+        let quantize = configured!(Quantize::new(scheme), options, rounding, scale_rule);
         let source = source.input_apart_from(&[&codes, &scales])?;
         let global_scale = quantize.run(&source, &mut codes.output()?, &mut scales.output()?)?;
         // SAFETY: `read` has refused a null pointer.
@@ -107,6 +104,8 @@ pub unsafe extern "C" fn narrowcast_dequantize(
         let mut dequantize = configured!(Dequantize::new(scheme), options);
         if scheme.has_global_scale() {
             dequantize = dequantize.global_scale(buffers.global_scale);
+        } else if ![0.0, 1.0].contains(&buffers.global_scale) {
+            return Err(Error::argument(format!("{scheme} has no global scale; set it to 1")));
         }
         let (codes, scales) =
             (codes.input_apart_from(&[&target])?, scales.input_apart_from(&[&target])?);

@@ -29,7 +29,8 @@ static void casts(void) {
     OK(narrowcast_cast_array(x, NARROWCAST_F64, y, NARROWCAST_F16, 3, NULL));
     CHECK(y[0] == 0x3c01 && y[1] == 0xc000 && y[2] == 0x7c00);
     OK(narrowcast_loss(&source, NARROWCAST_F16, &report, NULL));
-    CHECK(report.count == 3 && report.overflowed == 1 && report.max_abs_error == 0x1p-11 - 0x1p-40);
+    CHECK(report.count == 3 && report.overflowed == 1 && report.max_abs_error > 1e308);
+    CHECK(report.sqnr_db < -1e308);
 
     options.rounding = NARROWCAST_TOWARD_ZERO;
     source.strides = backwards;
@@ -178,6 +179,14 @@ static void bad_arguments(void) {
     FAILS(narrowcast_device_on_cuda_stream(9999, NULL, &device), DEVICE, "");
     narrowcast_device_close(device);
 
+    options.seed = 3;
+    FAILS(narrowcast_cast(&source, &good, &options), ARGUMENT, "no effect");
+    options.rounding = NARROWCAST_STOCHASTIC;
+    FAILS(narrowcast_math(NARROWCAST_ABS, &source, &good, &options), ARGUMENT, "no effect");
+    options.scale_rule = NARROWCAST_SCALE_BEST;
+    FAILS(narrowcast_add(&source, &source, &good, &options), ARGUMENT, "no effect");
+    options.scale_rule = 0;
+    options.seed = 0;
     options.rounding = 7;
     FAILS(narrowcast_cast(&source, &good, &options), ARGUMENT, "narrowcast_rounding");
     options.size = 0;

@@ -96,5 +96,15 @@ int main() {
     CHECK(rows.cast<float>() == matrix.transpose());
     nc::sum(matrix.row(1), total);
     CHECK(total == 6);
+
+    std::array<nc::bf16, 1> tiny{0x1p-100};
+    nc::multiply(tiny, 0x1p140, tiny);
+    std::array<double, 1> doubles{1};
+    nc::fma(doubles, 0.1, 0, doubles);
+    std::array<std::int64_t, 1> longs{};
+    nc::add(longs, INT64_MAX - 1, longs);
+    CHECK(tiny[0] == 0x1p40F && doubles[0] == 0.1 && longs[0] == INT64_MAX - 1);
+    const nc::options best = nc::options().scale_rule(NARROWCAST_SCALE_BEST);
+    CHECK(status_of([&] { nc::cast(tiny, doubles, best); }) == NARROWCAST_ERROR_ARGUMENT);
     CHECK(status_of([&] { nc::cast(floats, means); }) == NARROWCAST_ERROR_SHAPE);
 }

@@ -23,6 +23,10 @@ static_assert(nc::bf16::from_f32_upper_bits(1.0078F) == 1 && nc::f16(2.5).to<int
               nc::f16(-1).to<unsigned>() == 0);
 static_assert(std::is_same_v<decltype(nc::bf16(1) + 0.5F), float> &&
               std::is_trivially_copyable_v<nc::bf16>);
+static_assert((nc::bf16(0x1p-100) *= 0x1p140) == 0x1p40F &&
+              (nc::bf16(0x1p-100) /= 0x1p-160) == 0x1p60F);
+static_assert((nc::bf16(1) += 1e-300) == 1 && (nc::bf16(0) *= 1e300) == 0 &&
+              nc::isinf(nc::f16(1) -= 1e300));
 enum plain_enum { three = 3 };
 static_assert(++nc::bf16(three) == 4 && !std::is_constructible_v<nc::bf16, long double>);
 static_assert(sizeof(nc::bf16) == 2 && sizeof(nc::e5m2) == 1);

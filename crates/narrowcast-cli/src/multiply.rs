@@ -31,7 +31,7 @@ pub struct Args {
     /// A further factor, as a number or a fraction. By default 1, but of two images one is a mask
     /// whose white keeps a pixel
     #[arg(long, value_parser = scale, allow_hyphen_values = true)]
-    scale: Option<f32>,
+    scale: Option<f64>,
     /// The product's format; by default that of the operands, or f32 for integers times a fraction
     #[arg(long, value_name = "FORMAT")]
     to: Option<DType>,
@@ -60,32 +60,23 @@ fn overflow_policies() -> impl TypedValueParser<Value = Overflow> {
         .map(|name| Overflow::from_name(&name).expect("clap accepts only the policies' names"))
 }
 
-/// A decimal or a quotient of two, as the nearest f32 and in f64.
-fn number(text: &str) -> Option<(f32, f64)> {
-    let Some((numerator, denominator)) = text.split_once('/') else {
-        return text.parse().ok().zip(text.parse().ok());
-    };
+/// The f64 nearest to a decimal, or to a quotient of two.
+fn number(text: &str) -> Option<f64> {
+    let Some((numerator, denominator)) = text.split_once('/') else { return text.parse().ok() };
     let [numerator, denominator] = [numerator, denominator].map(|part| part.trim().parse::<f64>());
-    let quotient = numerator.ok()? / denominator.ok()?;
-    Some((quotient as f32, quotient))
+    Some(numerator.ok()? / denominator.ok()?)
 }
 
-/// `None` if f32 turns the number into zero or infinity.
-fn single((single, double): (f32, f64)) -> Option<f32> {
-    (single.is_finite() == double.is_finite() && (single == 0.0) == (double == 0.0))
-        .then_some(single)
-}
-
-fn scale(text: &str) -> std::result::Result<f32, &'static str> {
-    let scale = number(text).and_then(single).filter(|scale| scale.is_finite());
-    scale.ok_or("give a finite f32, such as 0.5 or 1/255")
+fn scale(text: &str) -> std::result::Result<f64, &'static str> {
+    let scale = number(text).filter(|scale| scale.is_finite());
+    scale.ok_or("give a finite number, such as 0.5 or 1/255")
 }
 
 /// A factor may start with a minus, so a mistyped option arrives here too.
 fn factor(argument: OsString) -> std::result::Result<Factor, &'static str> {
     let (text, path) = (argument.to_string_lossy(), PathBuf::from(&argument));
     match number(&text) {
-        Some(number) => single(number).map(Factor::Number).ok_or("it is beyond the range of f32"),
+        Some(number) => Ok(Factor::Number(number)),
         None if text.starts_with("--") && !path.exists() => Err("there is no such option"),
         None if path.exists() || path.extension().is_some() => Ok(Factor::File(path)),
         None => Err("it is neither a file nor a number such as 0.5 or 2/3"),
@@ -95,7 +86,7 @@ fn factor(argument: OsString) -> std::result::Result<Factor, &'static str> {
 pub fn run(args: Args) -> Result<Status> {
     let scale = args.scale.unwrap_or(1.0);
     let multiply = Multiply::new()
-        .scale(scale)
+        .scale_f64(scale)
         .rounding(args.rounding.rounding()?)
         .overflow(args.overflow)
         .threads(args.machine.threads)

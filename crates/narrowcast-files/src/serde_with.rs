@@ -82,7 +82,8 @@ pub fn names<S: Serializer>(dtypes: &[DType], to: S) -> Result<S::Ok, S::Error> 
     to.collect_seq(dtypes.iter().map(|dtype| dtype.name()))
 }
 
-/// The figures of the loss report. serde_json writes `null` for one that is not finite.
+/// The figures of the loss report. JSON has no infinity. The SQNR of an exact result becomes `null`,
+/// and the figures of an infinite error become the largest numbers of their signs.
 pub fn loss<S: Serializer>(loss: &Loss, to: S) -> Result<S::Ok, S::Error> {
     #[derive(Serialize)]
     struct Figures {
@@ -100,8 +101,8 @@ pub fn loss<S: Serializer>(loss: &Loss, to: S) -> Result<S::Ok, S::Error> {
         underflowed: loss.underflowed(),
         nan: loss.nan(),
         infinite: loss.infinite(),
-        max_abs_error: loss.max_abs_error(),
-        sqnr_db: loss.sqnr_db(),
+        max_abs_error: loss.max_abs_error().min(f64::MAX),
+        sqnr_db: loss.sqnr_db().max(f64::MIN),
     };
     figures.serialize(to)
 }

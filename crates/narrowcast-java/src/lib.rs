@@ -86,8 +86,7 @@ impl Call {
     fn on(&mut self, start: usize, len: usize, inputs: usize) -> Result<(), Status> {
         let pin = |(position, operand): (usize, _)| Operand::pin(operand, position >= inputs);
         let pinned = self.operands.iter().enumerate().map(pin).collect::<Result<Vec<_>, _>>()?;
-        let options =
-            &Options { offset: self.options.offset.wrapping_add(start as u64), ..self.options };
+        let options = &self.options.starting_at(start as u64);
         let (piece, whole, shape) = (&[len as i64], &[self.operands[0].count as i64], &*self.shape);
         let factor = |position: usize| match self.operands[position].count {
             1 => pinned[position].view(0, &[]),

@@ -1,6 +1,7 @@
 //! Reaches Java's arrays and direct buffers. The garbage collector waits while an array is pinned,
 //! so none is pinned for more than a piece of work.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::ptr;
 
@@ -29,7 +30,8 @@ pub struct Operand {
 enum Place {
     Heap(jobject),
     Direct(*mut u8),
-    Copy(Vec<u8>),
+    /// Cells, because it is written through a shared reference, as the other places are.
+    Copy(Vec<Cell<u8>>),
 }
 
 /// An operand's memory, which does not move until this is dropped.
@@ -99,7 +101,7 @@ impl Operand {
                 ptr::NonNull::new(base).ok_or(Status::Memory)?.as_ptr().cast()
             }
             &Place::Direct(base) => base,
-            Place::Copy(bytes) => bytes.as_ptr().cast_mut(),
+            Place::Copy(bytes) => bytes.as_slice().as_ptr().cast_mut().cast(),
         };
         Ok(Pinned { operand: self, base, is_written })
     }
@@ -108,7 +110,7 @@ impl Operand {
     pub fn stand_in(&self, is_read: bool) -> Result<Self, Status> {
         let (mut bytes, len) = (Vec::new(), self.bytes().len());
         bytes.try_reserve_exact(len).map_err(|_| Status::Memory)?;
-        bytes.resize(len, 0);
+        bytes.resize(len, Cell::new(0));
         let copy = Self { place: Place::Copy(bytes), offset: 0, ..*self };
         if is_read {
             copy.fill_from(self)?;

@@ -17,8 +17,9 @@ use crate::dlpack::{self, Exchange};
 use crate::dtype::{self, Element};
 use crate::elementwise::{Call, Operation, output};
 use crate::error::{Error, Result};
+use crate::number::on_gpu;
 use crate::operand::{Allocator, Described, Operand};
-use crate::options::{Options, configure, to_f32};
+use crate::options::{Options, configure};
 use crate::quantize::{Method, builder, decoder, parse_scheme};
 
 /// Has the GPU crate look for NVRTC among the installed packages, where PyTorch's is.
@@ -196,7 +197,7 @@ impl CudaQueue {
         &self,
         empty: &Object<'py>,
         name: &str,
-        operands: Vec<Input<'py>>,
+        operands: Vec<Object<'py>>,
         scale: f64,
         dtype: Option<&Object<'py>>,
         out: Option<Array<'py>>,
@@ -205,9 +206,11 @@ impl CudaQueue {
         let (py, device, operation) = (empty.py(), &self.0, Operation::named(name, scale)?);
         let (mut described, mut inputs) = (Vec::new(), Vec::new());
         for operand in operands {
-            let (tensor, operand) = match operand {
-                Input::Array(array) => (self.read(&array)?, Operand::Array(array)),
-                Input::Number(number) => (device.constant(to_f32(number)?), Operand::Number(0.0)),
+            let (tensor, operand) = if let Ok(array) = operand.cast::<CudaArray>() {
+                (self.read(array)?, Operand::Array(array.clone()))
+            } else {
+                let (single, number) = on_gpu(&operand)?;
+                (device.constant(single), Operand::Number(number))
             };
             inputs.push(tensor);
             described.push(operand);
@@ -225,7 +228,7 @@ impl CudaQueue {
                 py.detach(|| device.math(&Math::new(function), x, dst))
             }
             (Operation::Multiply { scale }, [a, b]) => {
-                let job = configure!(Multiply::new().scale(to_f32(scale)?), options);
+                let job = configure!(Multiply::new().scale_f64(scale), options);
                 py.detach(|| device.multiply(&job, a, b, dst))
             }
             (Operation::Arithmetic(operator), [a, b]) => {

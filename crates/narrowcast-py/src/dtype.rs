@@ -198,12 +198,3 @@ pub fn numpy_dtype<'py>(format: &Object<'py>) -> Result<Bound<'py, PyArrayDescr>
 pub fn format_of(descr: &Bound<'_, PyArrayDescr>) -> Result<&'static str> {
     Ok(from_numpy(descr)?.0.dtype().name())
 }
-
-/// The name of the format that arithmetic gives for these dtypes. `None` is that of Python numbers.
-#[pyfunction]
-#[pyo3(signature = (*operands))]
-pub fn result_format(operands: Vec<Option<Bound<'_, PyArrayDescr>>>) -> Result<&'static str> {
-    let read = |descr| Ok::<_, Error>(from_numpy(descr)?.0.dtype());
-    let dtypes = operands.iter().map(|descr| descr.as_ref().map(read).transpose());
-    Ok(DType::promote_beside_numbers(&dtypes.collect::<Result<Vec<_>>>()?)?.name())
-}

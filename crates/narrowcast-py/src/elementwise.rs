@@ -13,8 +13,9 @@ use crate::array::Array;
 use crate::dtype::{self, Element};
 use crate::error::{Error, Result};
 use crate::imported::Imported;
-use crate::operand::{Allocator, Argument, Described, Operand};
-use crate::options::{Options, configure, to_f32};
+use crate::number::{Number, arithmetic_dtype};
+use crate::operand::{Allocator, Argument, Described, Operand, narrow_numbers};
+use crate::options::{Options, configure};
 use crate::signals::detached;
 
 #[derive(Clone, Copy)]
@@ -94,7 +95,7 @@ impl<'py> Call<'_, 'py> {
         }
 
         let asked = self.dtype.map(dtype::parse).transpose()?;
-        let mut inputs = [const { Operand::Number(0.0) }; N];
+        let mut inputs = [const { Operand::Number(Number::Integer(0)) }; N];
         for (input, argument) in inputs.iter_mut().zip(arguments) {
             *input = match argument.input() {
                 Ok(operand) => operand,
@@ -112,6 +113,9 @@ impl<'py> Call<'_, 'py> {
             out => out?,
         };
         let mut result = self.result(py, &inputs, asked, out)?;
+        if N > 1 {
+            narrow_numbers(&mut inputs, result.dtype());
+        }
         self.compute(py, &mut inputs, &mut result)?;
         match (self.out, arguments.iter().find_map(Argument::torch)) {
             (Some(out), _) => Ok(out.clone()),
@@ -172,14 +176,9 @@ impl<'py> Call<'_, 'py> {
                         shape = broadcast_shape(&shape, &other)?.into();
                     }
                 }
-                let dtypes = [0, 1, 2].map(|index| inputs.get(index).and_then(Operand::dtype));
-                output(
-                    allocator,
-                    None,
-                    asked,
-                    || Ok(DType::promote_beside_numbers(&dtypes)?),
-                    &shape,
-                )
+                let divides = matches!(self.operation, Operation::Arithmetic(Operator::Divide));
+                let usual = || arithmetic_dtype(inputs.iter().map(Operand::kind), divides);
+                output(allocator, None, asked, usual, &shape)
             }
         }
     }
@@ -203,7 +202,7 @@ impl<'py> Call<'_, 'py> {
                 detached(py, len, || job.run(x, target))
             }
             (Operation::Multiply { scale }, [a, b]) => {
-                let job = configure!(Multiply::new().scale(to_f32(scale)?), options);
+                let job = configure!(Multiply::new().scale_f64(scale), options);
                 let (a, b) = (&a.read()?, &b.read()?);
                 detached(py, len, || job.run(a, b, target))
             }

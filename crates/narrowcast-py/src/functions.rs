@@ -3,16 +3,13 @@
 #![expect(clippy::too_many_arguments, reason = "they are keywords in Python")]
 
 use narrowcast::{Function, Operator};
-use pyo3::exceptions::PyUserWarning;
-use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::PyFloat;
 
+use crate::Object;
 use crate::elementwise::{Call, Operation};
 use crate::error::Result;
 use crate::options::Options;
 use crate::torch::refuse_shrunk;
-use crate::{Object, dtype};
 
 /// Convert `x` to the format `dtype`, rounding each exact value once.
 ///
@@ -73,19 +70,20 @@ pub fn cast<'py>(
 
 /// Compute `a * b * scale`, broadcasting as NumPy does.
 ///
-/// The operands are floats of at most 32 bits or 8- and 16-bit integers, in any mix. A Python
-/// number is read as f32, and so is `scale`. The exact result is rounded once, except that with a
-/// float operand and a scale other than 1, `(a * b) * scale` is computed in f32 first.
+/// The operands may have any formats, in any mix. The exact result is rounded once. Where f32 holds
+/// the type of every array and of the result, two things are as in PyTorch: `scale` and a Python
+/// float are read as f32 if they lie in its normal range, and with a float operand and a scale
+/// other than 1, `(a * b) * scale` is computed in f32 first.
 ///
-/// The result has the type `dtype`, or the type of `out`. Without either, two operands of one type
+/// The result has the type `dtype`, or the type of `out`. Without either, two arrays of one type
 /// give that type, two integers give an integer that holds both, a float and an integer give the
-/// float, and two different floats give f32. A Python number does not change the result's type.
+/// float, and two different floats give f32, or f64 if one is that. A Python number leaves the type
+/// to the array, except that a float beside integers gives f32.
 ///
 /// `cast` describes the other arguments.
 ///
 /// Raises:
-///     TypeError: An operand or the result has a type that arithmetic does not take, such as f64,
-///         or no 16-bit integer holds both operands.
+///     TypeError: An operand is not an array or a number, or no integer holds both operands.
 ///     ValueError: The shapes do not broadcast, `scale` is not finite, or `cast` would refuse an
 ///         option.
 ///
@@ -148,13 +146,7 @@ macro_rules! operators {
         ) -> Result<Object<'py>> {
             let operands = [a, b].into_iter().chain(out);
             let options = &Options::new(threads, rounding, overflow, [seed, offset, tile], operands)?;
-            let operator = Operator::$operator;
-            let call = Call { operation: Operation::Arithmetic(operator), dtype, out, options };
-            let result = call.on([a, b])?;
-            if operator == Operator::Divide && dtype.is_none() && out.is_none() {
-                warn_of_integer_quotient(b, &result)?;
-            }
-            Ok(result)
+            Call { operation: Operation::Arithmetic(Operator::$operator), dtype, out, options }.on([a, b])
         }
     )*};
 }
@@ -178,14 +170,13 @@ operators! {
     subtract: Subtract;
     /// Compute `a / b`, rounded once. `multiply` describes the operands and the result's type.
     ///
-    /// Division by zero gives infinity or NaN, which is then converted like any other value. An
-    /// integer array divided by a Python float stays integer, and warns unless `dtype` or `out`
-    /// says which type is meant.
+    /// Integer arrays give f32. Division by zero gives infinity or NaN, which is then converted like
+    /// any other value.
     ///
     /// It raises what `multiply` does.
     ///
     /// Example:
-    ///     >>> nc.divide(np.array([0, 255], np.uint8), 255.0, dtype="f16").tolist()
+    ///     >>> nc.divide(np.array([0, 255], np.uint8), 255).tolist()
     ///     [0.0, 1.0]
     divide: Divide;
 }
@@ -223,26 +214,6 @@ pub fn fma<'py>(
         [a, b, c].into_iter().chain(out),
     )?;
     Call { operation: Operation::Fma, dtype, out, options }.on([a, b, c])
-}
-
-/// NumPy and PyTorch give floats for `image / 255.0`, so users expect them.
-fn warn_of_integer_quotient(divisor: &Object<'_>, quotient: &Object<'_>) -> Result<()> {
-    let py = divisor.py();
-    if !divisor.is_instance_of::<PyFloat>() {
-        return Ok(());
-    }
-    let dtype = dtype::parse(&quotient.getattr(intern!(py, "dtype"))?)?;
-    if dtype.is_float() {
-        return Ok(());
-    }
-    let message = format!(
-        "a Python float does not change the type of an integer array, so these quotients are \
-         rounded to {dtype}; pass dtype=\"f32\" or another float format to keep the fractions, or \
-         dtype=\"{dtype}\" to keep this result without the warning"
-    );
-    let message = std::ffi::CString::new(message).map_err(PyErr::from)?;
-    // This function has no frame, so the innermost one is the user's.
-    Ok(PyErr::warn(py, &py.get_type::<PyUserWarning>(), &message, 1)?)
 }
 
 macro_rules! math {

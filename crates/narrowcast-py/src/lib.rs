@@ -14,6 +14,7 @@ mod error;
 mod functions;
 mod imported;
 mod loss;
+mod number;
 mod operand;
 mod options;
 mod quantize;
@@ -36,13 +37,14 @@ mod native {
         convert::{convert, run_task},
         cuda::{CudaArray, CudaQueue, exchange_empty, exchange_stream},
         dlpack::from_dlpack,
-        dtype::{format_of, numpy_dtype, result_format},
+        dtype::{format_of, numpy_dtype},
         elementwise::apply,
         functions::{
             abs, add, cast, divide, exp, exp2, fma, isnan, log, log2, multiply, sqrt, subtract,
             tanh,
         },
-        loss::{Loss, measure},
+        loss::{Loss, compare, measure},
+        number::{as_f32, result_format},
         options::{Options, make_options},
         quantize::{SchemeFacts, dequantize, fake_quantize, measure_scheme, quantize},
         reduce::{merge_parts, reduce, reduced_shape, round_parts, sum_parts, vecdot_codes},

@@ -70,13 +70,13 @@ impl Loss {
         self.0.infinite()
     }
 
-    /// The largest error where input and result are both finite.
+    /// The largest error. It is infinite if a value became infinity or NaN, or ceased to be that.
     #[getter]
     fn max_abs_error(&self) -> f64 {
         self.0.max_abs_error()
     }
 
-    /// The ratio of signal to error over those pairs, in decibels.
+    /// The ratio of signal to error, in decibels. It is infinity only if nothing was lost.
     #[getter]
     fn sqnr_db(&self) -> f64 {
         self.0.sqnr_db()
@@ -106,4 +106,17 @@ pub fn measure(
     let (input, dtype) = (Array::new(x)?, dtype::parse(dtype)?);
     let src = input.read()?;
     Ok(Loss(detached(x.py(), input.len(), || job.loss(&src, dtype))?))
+}
+
+/// The error of `converted` against `original`.
+#[pyfunction]
+pub fn compare(
+    original: &Bound<'_, PyUntypedArray>,
+    converted: &Bound<'_, PyUntypedArray>,
+    options: &Options,
+) -> Result<Loss> {
+    let job = configure!(Cast::new(), options, execution);
+    let (first, second) = (Array::new(original)?, Array::new(converted)?);
+    let (a, b) = (first.read()?, second.read()?);
+    Ok(Loss(detached(original.py(), first.len(), || job.compare(&a, &b))?))
 }

@@ -6,13 +6,12 @@ use narrowcast::{DType, ForeignInput};
 use numpy::PyUntypedArray;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyFloat, PyInt};
 
 use crate::Object;
 use crate::array::Array;
 use crate::dtype::Element;
 use crate::error::{Error, Result};
-use crate::options::to_f32;
+use crate::number::{Kind, Number};
 use crate::torch::Torch;
 
 /// An argument sorted by its kind, which raises nothing and changes nothing.
@@ -20,7 +19,7 @@ use crate::torch::Torch;
 pub enum Argument<'a, 'py> {
     Array(&'a Bound<'py, PyUntypedArray>),
     Tensor(&'a Object<'py>, &'static Torch),
-    Number(f64),
+    Number(Number),
     /// What `narrowcast._dispatch` must adapt first.
     Other,
 }
@@ -30,11 +29,8 @@ impl<'a, 'py> Argument<'a, 'py> {
     pub fn new(object: &'a Object<'py>) -> Self {
         if let Ok(array) = object.cast_exact() {
             Self::Array(array)
-        } else if let Ok(float) = object.cast_exact::<PyFloat>() {
-            Self::Number(float.value())
-        } else if let Ok(integer) = object.cast_exact::<PyInt>() {
-            // A larger one might be rounded twice on its way to f32.
-            integer.extract::<i32>().map_or(Self::Other, |small| Self::Number(small.into()))
+        } else if let Some(number) = Number::new(object) {
+            Self::Number(number)
         } else {
             Torch::owning(object).map_or(Self::Other, |torch| Self::Tensor(object, torch))
         }
@@ -62,7 +58,7 @@ impl<'a, 'py> Argument<'a, 'py> {
         match self {
             Self::Array(array) => Array::new(array).map(Operand::Array),
             Self::Tensor(tensor, torch) => torch.read(tensor).map(Operand::Array),
-            Self::Number(number) => to_f32(number).map(Operand::Number),
+            Self::Number(number) => Ok(Operand::Number(number)),
             Self::Other => Err(Error::wrong_type("this is not an array, a tensor or a number")),
         }
     }
@@ -115,13 +111,16 @@ impl<'py> Allocator for Python<'py> {
 /// An input of an element-wise operation.
 pub enum Operand<A> {
     Array(A),
-    Number(f32),
+    Number(Number),
 }
 
 impl<A: Described> Operand<A> {
-    /// The type of an array. A Python number has none of its own.
-    pub fn dtype(&self) -> Option<DType> {
-        if let Self::Array(array) = self { Some(array.element().dtype()) } else { None }
+    #[inline]
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Array(array) => Kind::Array(array.element().dtype()),
+            Self::Number(number) => number.kind(),
+        }
     }
 
     pub fn shape(&self) -> Cow<'_, [usize]> {
@@ -138,7 +137,20 @@ impl<'py> Operand<Array<'py>> {
     pub fn read(&self) -> Result<ForeignInput<'_>> {
         match self {
             Self::Array(array) => array.read(),
-            Self::Number(number) => Ok(ForeignInput::number(number)),
+            Self::Number(number) => Ok(number.read()),
+        }
+    }
+}
+
+/// Has the numbers among `inputs` read as f32 where they may be.
+#[inline]
+pub fn narrow_numbers(inputs: &mut [Operand<Array<'_>>], result: DType) {
+    let is_narrow = |input: &Operand<_>| input.kind().dtype().is_none_or(DType::fits_f32);
+    if result.fits_f32() && inputs.iter().all(is_narrow) {
+        for input in inputs {
+            if let Operand::Number(number) = input {
+                *number = number.beside_narrow();
+            }
         }
     }
 }

@@ -9,6 +9,7 @@ use crate::array::Array;
 use crate::dtype::{self, Element};
 use crate::elementwise::output;
 use crate::error::{Error, Result};
+use crate::number::{Kind, reduced_dtype};
 use crate::operand::Argument;
 use crate::options::{Options, configure};
 use crate::quantize::decoder;
@@ -80,10 +81,8 @@ pub fn reduce<'py>(
     let (job, mut inputs) = (builder(axes.as_deref(), options)?, arrays(&operands)?);
     let (py, first) = (operands.first().ok_or_else(|| wrong_count(name))?.py(), inputs[0].shape());
     let shape = shape_of(&job, &first, inputs.get(1).map(Array::shape).as_deref(), keepdims)?;
-    let default = match name {
-        "sum" | "vecdot" => Reduce::default_dtype(&Vec::from_iter(inputs.iter().map(Array::dtype))),
-        _ => DType::F32,
-    };
+    let default =
+        reduced_dtype(name, &Vec::from_iter(inputs.iter().map(|x| Kind::Array(x.dtype()))));
     let mut result = result(py, (dtype, out), default, &shape)?;
     let (len, target) = (work(&result, &inputs), &mut result.write(&mut inputs)?);
     let views = inputs.iter().map(Array::read).collect::<Result<Vec<_>>>()?;

@@ -24,8 +24,8 @@ pub struct Torch {
     increment_version: Py<PyAny>,
     is_grad_enabled: Py<PyAny>,
     forward_ad: Py<PyAny>,
-    is_tracing: Py<PyAny>,
-    count_modes: Py<PyAny>,
+    /// Private functions, of which one gives a true value while a tracer is at work.
+    probes: Vec<Py<PyAny>>,
     dtypes: Vec<(Py<PyAny>, DType)>,
 }
 
@@ -53,8 +53,10 @@ impl Torch {
             increment_version: graph.getattr("increment_version")?.unbind(),
             is_grad_enabled: module.getattr("is_grad_enabled")?.unbind(),
             forward_ad: autograd.getattr("forward_ad")?.unbind(),
-            is_tracing: core.getattr("_is_tracing")?.unbind(),
-            count_modes: core.getattr("_len_torch_dispatch_stack")?.unbind(),
+            probes: ["_is_tracing", "_len_torch_dispatch_stack", "_len_torch_function_stack"]
+                .iter()
+                .filter_map(|name| Some(core.getattr(name).ok()?.unbind()))
+                .collect(),
             dtypes: numpy_types().into_iter().filter_map(named).collect(),
         })
     }
@@ -78,9 +80,12 @@ impl Torch {
 
     /// Whether a tangent or a tracer could miss a call. The full answer takes much longer.
     fn may_be_recording(&self, py: Python<'_>) -> PyResult<bool> {
-        Ok(self.forward_ad.bind(py).getattr(intern!(py, "_current_level"))?.extract::<i64>()? >= 0
-            || self.count_modes.bind(py).call0()?.is_truthy()?
-            || self.is_tracing.bind(py).call0()?.is_truthy()?)
+        for probe in &self.probes {
+            if probe.bind(py).call0()?.is_truthy()? {
+                return Ok(true);
+            }
+        }
+        Ok(self.forward_ad.bind(py).getattr(intern!(py, "_current_level"))?.extract::<i64>()? >= 0)
     }
 
     /// The values of a tensor, for the length of a call.

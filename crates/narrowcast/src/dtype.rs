@@ -186,7 +186,7 @@ impl DType {
     /// The usual type for the result of arithmetic on `a` and `b`.
     ///
     /// Two equal types give that type. Two integers give an integer that holds both. A float and an
-    /// integer give the float. Two different floats give f32.
+    /// integer give the float. Two different floats give f32, or f64 if one of them is f64.
     ///
     /// ```
     /// use narrowcast::DType;
@@ -199,47 +199,24 @@ impl DType {
     ///
     /// # Errors
     ///
-    /// Fails if a type is not an 8- or 16-bit integer or a float of at most 32 bits, or if no
-    /// 16-bit integer holds both types, as for u16 and i8.
+    /// Fails for u64 and a signed integer, since no integer holds both.
     pub fn promote(a: Self, b: Self) -> Result<Self> {
-        a.check_operand()?;
-        b.check_operand()?;
         let holds = |outer: Self, inner: Self| {
             outer == inner || outer.bits() > inner.bits() && outer.is_signed() >= inner.is_signed()
         };
         match (a.is_float(), b.is_float()) {
             _ if a == b => Ok(a),
+            (true, true) if a == Self::F64 || b == Self::F64 => Ok(Self::F64),
             (true, true) => Ok(Self::F32),
             (true, false) => Ok(a),
             (false, true) => Ok(b),
-            (false, false) => [a, b, Self::I16]
+            (false, false) => [a, b, Self::I16, Self::I32, Self::I64]
                 .into_iter()
                 .find(|&both| holds(both, a) && holds(both, b))
                 .ok_or_else(|| {
-                    error!(Type, "no 16-bit integer holds both {a} and {b}; ask for an output type")
+                    error!(Type, "no integer holds both {a} and {b}; ask for an output type")
                 }),
         }
-    }
-
-    /// As [`promote`](Self::promote), where `None` stands for a plain number of a binding's language.
-    /// That is read as f32, but leaves the result's type to an array beside it.
-    #[doc(hidden)]
-    #[inline]
-    pub fn promote_beside_numbers(operands: &[Option<Self>]) -> Result<Self> {
-        let mut arrays = operands.iter().flatten().copied();
-        // From a float on, two integers need no type that holds both.
-        let first = arrays.clone().find(|dtype| dtype.is_float()).or(arrays.clone().next());
-        arrays.try_fold(first.unwrap_or(Self::F32), Self::promote)
-    }
-
-    pub(crate) fn check_operand(self) -> Result<()> {
-        ensure!(
-            self.fits_f32(),
-            Type,
-            "arithmetic takes 8- and 16-bit integers and floats of at most 32 bits, not {self}; \
-             cast to f32 first"
-        );
-        Ok(())
     }
 
     #[inline]
@@ -253,7 +230,9 @@ impl DType {
     }
 
     /// Whether f32 holds every value exactly.
-    pub(crate) const fn fits_f32(self) -> bool {
+    #[doc(hidden)]
+    #[inline]
+    pub const fn fits_f32(self) -> bool {
         self.bits() <= 16 || matches!(self, Self::F32)
     }
 

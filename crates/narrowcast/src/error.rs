@@ -14,10 +14,11 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///
 /// # Wrong options
 ///
-/// A builder accepts any option, and the call that uses the option checks it. Two checks are
+/// A builder accepts any option, and the call that uses the option checks it. Three checks are
 /// common to the builders:
 ///
 /// - [`Overflow::Wrap`](crate::Overflow::Wrap) needs an integer output.
+/// - An [`offset`](crate::Cast::offset) or a tile needs stochastic rounding.
 /// - A [`tile`](crate::Cast::tile) must lie within its whole array.
 #[derive(Clone, Debug)]
 pub struct Error(Box<(ErrorKind, String)>);

@@ -20,7 +20,7 @@ public final class Bf16 {
     /**
      * The bits of x, rounded once as the options say.
      *
-     * @throws IllegalArgumentException if the options wrap
+     * @throws IllegalArgumentException if the options wrap, or one has no effect
      */
     public static short fromFloat(float x, Options options) {
         return Codec.BF16.encode(x, options, 0);
@@ -29,7 +29,7 @@ public final class Bf16 {
     /**
      * The bits of x, rounded once as the options say.
      *
-     * @throws IllegalArgumentException if the options wrap
+     * @throws IllegalArgumentException if the options wrap, or one has no effect
      */
     public static short fromDouble(double x, Options options) {
         return Codec.BF16.encode(x, options, 0);

@@ -48,19 +48,24 @@ record Codec(int fractionBits, int bias) {
         int dropped = FLOAT_FRACTION_BITS - fractionBits;
         int rebiased = (bits & Integer.MAX_VALUE) - ((FLOAT_BIAS - bias) << FLOAT_FRACTION_BITS);
         boolean isNormal = rebiased >= 1 << FLOAT_FRACTION_BITS && rebiased >> dropped < infinity() - 1;
-        if (isNormal && options.rounding == Rounding.NEAREST_EVEN && options.overflow != Overflow.WRAP) {
+        if (isNormal && options.isPlain) {
             // The usual case has no branch that depends on the sign or the fraction.
             int belowHalf = (1 << (dropped - 1)) - 1;
             return (short) (bits >>> 16 & SIGN | (rebiased + belowHalf + (rebiased >> dropped & 1)) >> dropped);
         }
+        short code = encode((double) x, options, index);
         // Widening a NaN need not keep its bits.
-        return Float.isNaN(x) ? nan(bits < 0, bits >>> dropped) : encode((double) x, options, index);
+        return Float.isNaN(x) ? nan(bits < 0, bits >>> dropped) : code;
     }
 
     short encode(double x, Options options, long index) {
         if (options.overflow == Overflow.WRAP) {
             throw new IllegalArgumentException("only integers wrap; use STANDARD or SATURATE");
         }
+        if (options.scaleRule != 0) {
+            throw new IllegalArgumentException("a scale rule has no effect on a single value; leave it unset");
+        }
+        long seed = options.drawSeed();
         long bits = Double.doubleToRawLongBits(x);
         boolean negative = bits < 0;
         if (Double.isNaN(x)) {
@@ -83,7 +88,7 @@ record Codec(int fractionBits, int bias) {
             case NEAREST_EVEN -> Long.compareUnsigned(dropped, Long.MIN_VALUE - (kept & 1)) > 0;
             case NEAREST_AWAY -> dropped < 0;
             case ODD -> dropped != 0 && kept % 2 == 0;
-            case STOCHASTIC -> (dropped >>> 48) + noise(options.seed, options.offset + index) > 0xffff;
+            case STOCHASTIC -> (dropped >>> 48) + noise(seed, options.offset + index) > 0xffff;
             default -> dropped != 0 && outward;
         };
         boolean inward = switch (options.rounding) {

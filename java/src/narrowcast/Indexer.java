@@ -13,7 +13,7 @@ import java.util.Objects;
  * <p>Every {@code get} and {@code put} throws an IndexOutOfBoundsException for an index beyond its
  * axis, for more indices than axes, and for a run that passes the end of the indexer or of the
  * array. A {@code put} throws a ReadOnlyBufferException if the buffer is read-only, and an
- * IllegalArgumentException if the options wrap. Nothing is then written.
+ * IllegalArgumentException if the options wrap or have no effect. Nothing is then written.
  *
  * <pre>{@code
  * Indexer matrix = Indexer.of(new short[6], DType.BF16, 2, 3);
@@ -273,8 +273,8 @@ public final class Indexer {
             if (length >= LEAST_NATIVE_RUN) {
                 Values wide = Values.of(floats.slice(done, length));
                 Values narrow = Values.of(words.slice(place, length), type);
-                Options how = writes ? options.offset(options.offset + number) : Options.DEFAULT;
-                Narrowcast.cast(writes ? wide : narrow, writes ? narrow : wide, how);
+                Options how = isStochastic() ? options.offset(options.offset + number) : options;
+                Narrowcast.cast(writes ? wide : narrow, writes ? narrow : wide, writes ? how : Options.DEFAULT);
             } else if (writes) {
                 for (int i = 0; i < length; i++) {
                     store(place + i, floats.get(done + i), number + i);

@@ -118,8 +118,7 @@ public final class Narrowcast {
      * assert pixels[0] == 20 && pixels[1] == 10;
      * }</pre>
      *
-     * @throws IllegalArgumentException if a factor has another number of elements, if a type is not an 8- or
-     *     16-bit integer or a float of at most 32 bits, or if the scale is not finite
+     * @throws IllegalArgumentException if a factor has another number of elements, or the scale is not finite
      */
     public static void multiply(Values a, Values b, float scale, Values target, Options options) {
         for (Values factor : new Values[] {a, b}) {
@@ -134,9 +133,6 @@ public final class Narrowcast {
      * <pre>{@code
      * assert Narrowcast.sum(Values.of(1e30f, 1f, -1e30f)) == 1;
      * }</pre>
-     *
-     * @throws IllegalArgumentException if the source's type is not an 8- or 16-bit integer or a float of at
-     *     most 32 bits
      */
     public static float sum(Values source) {
         float[] result = {0};
@@ -147,8 +143,7 @@ public final class Narrowcast {
     /**
      * Writes the exact sum, rounded once, to a target with one element.
      *
-     * @throws IllegalArgumentException if the target does not have one element, if the source's type is not
-     *     an 8- or 16-bit integer or a float of at most 32 bits, or if the options wrap
+     * @throws IllegalArgumentException if the target does not have one element, or the options wrap
      */
     public static void sum(Values source, Values target, Options options) {
         require(target.count() == 1, target, 1);
@@ -158,8 +153,7 @@ public final class Narrowcast {
     /**
      * Writes the exact mean, rounded once, to a target with one element.
      *
-     * @throws IllegalArgumentException if the target does not have one element, if the source's type is not
-     *     an 8- or 16-bit integer or a float of at most 32 bits, or if the options wrap
+     * @throws IllegalArgumentException if the target does not have one element, or the options wrap
      */
     public static void mean(Values source, Values target, Options options) {
         require(target.count() == 1, target, 1);
@@ -176,8 +170,7 @@ public final class Narrowcast {
      * }</pre>
      *
      * @throws IllegalArgumentException if the rows do not have {@code target.count() * vector.count()}
-     *     elements, if an input's type is not an 8- or 16-bit integer or a float of at most 32 bits, or if
-     *     the options wrap
+     *     elements, or the options wrap
      */
     public static void vecdot(Values rows, Values vector, Values target, Options options) {
         long[] shape = {target.count(), vector.count()};

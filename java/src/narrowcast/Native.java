@@ -78,7 +78,7 @@ final class Native {
             System.arraycopy(description, 0, descriptions, i * description.length, description.length);
         }
         long[] settings = {
-            options.rounding.code(), options.overflow.code(), options.seed, options.offset,
+            options.rounding.code(), options.overflow.code(), options.drawSeed(), options.offset,
             options.threads, options.scaleRule, scheme, Float.floatToRawIntBits(factor),
         };
         long result = run(operation, holders, descriptions, shape, settings);

@@ -1,31 +1,52 @@
 package narrowcast;
 
 import java.util.Objects;
+import java.util.concurrent.ThreadLocalRandom;
 
 /**
  * How an operation rounds and runs. Each method gives a changed copy, as in
  * {@code Options.DEFAULT.rounding(Rounding.STOCHASTIC).seed(7)}.
+ *
+ * <p>An option that would have no effect, such as a seed without stochastic rounding, makes the
+ * operation throw an IllegalArgumentException.
  */
 public final class Options {
     /** Nearest-even, standard overflow, the scheme's own scale rule, and every core. */
     public static final Options DEFAULT =
-            new Options(Rounding.NEAREST_EVEN, Overflow.STANDARD, 0, 0, 0, 0);
+            new Options(Rounding.NEAREST_EVEN, Overflow.STANDARD, null, 0, 0, 0);
 
     final Rounding rounding;
     final Overflow overflow;
-    final long seed;
+    /** Null until one is set. */
+    private final Long seed;
     final long offset;
     final int threads;
     final int scaleRule;
+    /** Whether a single value is rounded to nearest-even, with nothing to refuse. */
+    final boolean isPlain;
 
     private Options(
-            Rounding rounding, Overflow overflow, long seed, long offset, int threads, int scaleRule) {
+            Rounding rounding, Overflow overflow, Long seed, long offset, int threads, int scaleRule) {
         this.rounding = Objects.requireNonNull(rounding, "rounding");
         this.overflow = Objects.requireNonNull(overflow, "overflow");
         this.seed = seed;
         this.offset = offset;
         this.threads = threads;
         this.scaleRule = scaleRule;
+        this.isPlain = rounding == Rounding.NEAREST_EVEN && overflow != Overflow.WRAP && seed == null
+                && offset == 0 && scaleRule == 0;
+    }
+
+    /** The seed of one operation, which is 0 unless it rounds stochastically. */
+    long drawSeed() {
+        if (rounding == Rounding.STOCHASTIC) {
+            return seed == null ? ThreadLocalRandom.current().nextLong() : seed;
+        }
+        if (seed != null || offset != 0) {
+            throw new IllegalArgumentException(
+                    "a seed or an offset has no effect without Rounding.STOCHASTIC; set that, or leave them out");
+        }
+        return 0;
     }
 
     /** Sets the rounding mode. */
@@ -38,7 +59,7 @@ public final class Options {
         return new Options(rounding, policy, seed, offset, threads, scaleRule);
     }
 
-    /** Sets the seed of stochastic rounding, which is 0 by default. */
+    /** Sets the seed of stochastic rounding, which makes it repeatable. Without one, each call draws its own. */
     public Options seed(long value) {
         return new Options(rounding, overflow, value, offset, threads, scaleRule);
     }

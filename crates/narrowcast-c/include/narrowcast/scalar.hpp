@@ -143,6 +143,21 @@ NARROWCAST_FN nc_type integer_type() {
 
 enum class operation { add, subtract, multiply, divide };
 
+template <class Number>
+NARROWCAST_FN nc_number operand_of(Number x) {
+    return nc_exact(static_cast<float>(x));
+}
+
+// The double is brought into a float's range, rounded there, and given its size back.
+NARROWCAST_FN nc_number operand_of(double x) {
+    const auto field = static_cast<int>(__builtin_bit_cast(nc_u64, x) >> 52U & 0x7ffU);
+    const int shift = field == 0x7ff ? 0 : (field - 1023) / 100 * 100;
+    const auto factor = __builtin_bit_cast(double, static_cast<nc_u64>(1023 - shift) << 52U);
+    nc_number number = nc_exact(static_cast<float>(x * factor));
+    number.exponent += x == 0 ? 0 : shift;
+    return number;
+}
+
 }  // namespace detail
 
 // A number in a narrow format. Each conversion and operation rounds the exact result once. Beside
@@ -233,15 +248,17 @@ class scalar {
         return before;
     }
 
-    // An operand of another type is first made a float.
-    NARROWCAST_FN scalar &operator+=(float x) { return *this = with(detail::operation::add, x); }
-    NARROWCAST_FN scalar &operator-=(float x) {
-        return *this = with(detail::operation::subtract, x);
+    // The operand is first rounded to the 24 bits of a float. It keeps its size, however extreme.
+#define NARROWCAST_ASSIGNMENT(name, sign)                                    \
+    template <class Number>                                                  \
+    NARROWCAST_FN scalar &operator sign(Number x) {                          \
+        return *this = with(detail::operation::name, detail::operand_of(x)); \
     }
-    NARROWCAST_FN scalar &operator*=(float x) {
-        return *this = with(detail::operation::multiply, x);
-    }
-    NARROWCAST_FN scalar &operator/=(float x) { return *this = with(detail::operation::divide, x); }
+    NARROWCAST_ASSIGNMENT(add, +=)
+    NARROWCAST_ASSIGNMENT(subtract, -=)
+    NARROWCAST_ASSIGNMENT(multiply, *=)
+    NARROWCAST_ASSIGNMENT(divide, /=)
+#undef NARROWCAST_ASSIGNMENT
 
   private:
     template <class F>
@@ -267,8 +284,8 @@ class scalar {
         return {detail::nc_sum(a, b, how.code_, false), how};
     }
 
-    [[nodiscard]] NARROWCAST_FN scalar with(detail::operation what, float x, mode how = {}) const {
-        detail::nc_number other = detail::nc_exact(x);
+    [[nodiscard]] NARROWCAST_FN scalar with(detail::operation what, detail::nc_number other,
+                                            mode how = {}) const {
         switch (what) {
         case detail::operation::multiply: return {detail::nc_product(exact(), other), how};
         case detail::operation::divide: return {detail::nc_quotient(exact(), other, false), how};
@@ -307,7 +324,7 @@ NARROWCAST_FORMAT(e5m2fnuz, unsigned char)
 #define NARROWCAST_OPERATOR(name, sign)                                            \
     template <class F>                                                             \
     NARROWCAST_FN scalar<F> name(scalar<F> a, scalar<F> b, mode how) {             \
-        return a.with(detail::operation::name, b, how);                            \
+        return a.with(detail::operation::name, detail::operand_of(b), how);        \
     }                                                                              \
     template <class F>                                                             \
     NARROWCAST_FN scalar<F> operator sign(scalar<F> a, scalar<F> b) {              \

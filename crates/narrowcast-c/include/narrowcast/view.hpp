@@ -2,7 +2,10 @@
 #ifndef NARROWCAST_VIEW_HPP
 #define NARROWCAST_VIEW_HPP
 
+#include <cfloat>
+#include <cmath>
 #include <cstdint>
+#include <cstring>
 #include <initializer_list>
 #include <iterator>
 #include <stdexcept>
@@ -130,6 +133,10 @@ std::pair<lengths, lengths> layout_of(const Range &range, long /*otherwise*/) {
     return {{std::size(range)}, {}};
 }
 
+inline bool fits_float(narrowcast_dtype dtype) {
+    return dtype != NARROWCAST_F64 && dtype < NARROWCAST_U32;
+}
+
 }  // namespace detail
 
 // An array in the caller's memory. `Data` is `const void` for an input, and `void` for an output.
@@ -195,11 +202,25 @@ class basic_view {
 using view = basic_view<const void>;
 using view_mut = basic_view<void>;
 
-// An input of arithmetic: whatever makes a view, or a plain number, which counts as a float.
+// An input of arithmetic: whatever makes a view, or a plain number. A number keeps its value, but
+// where a float holds every array's type, a double in a float's normal range counts as a float.
 class operand : public view {
   public:
     template <class Number, class = std::enable_if_t<std::is_arithmetic_v<Number>>>
-    operand(Number x) : view(&number_, lengths{}), number_(static_cast<float>(x)) {}
+    operand(Number x)
+        : view(dtype_of<widened<Number>>::value, &exact_, lengths{}), is_number_(true) {
+        const auto exact = static_cast<widened<Number>>(x);
+        std::memcpy(&exact_, &exact, sizeof exact_);
+        const double size = std::fabs(static_cast<double>(x));
+        if constexpr (std::is_integral_v<Number>) {
+            has_float_ = size < 0x1p53 && static_cast<double>(static_cast<float>(size)) == size;
+        } else {
+            has_float_ =
+                std::is_same_v<Number, float> || size == 0 ||
+                (size >= static_cast<double>(FLT_MIN) && size <= static_cast<double>(FLT_MAX));
+        }
+        float_ = has_float_ ? static_cast<float>(x) : 0;
+    }
 
     template <class Array, class = std::enable_if_t<std::is_convertible_v<Array, view> &&
                                                     !std::is_arithmetic_v<std::decay_t<Array>>>>
@@ -207,8 +228,27 @@ class operand : public view {
 
     operand(const operand &) = delete;
 
+    [[nodiscard]] bool is_narrow() const noexcept {
+        return is_number_ || detail::fits_float(view::c_view().dtype);
+    }
+
+    using view::c_view;
+
+    // For the C functions, in a call whose other views are all narrow, or are not.
+    [[nodiscard]] narrowcast_view c_view(bool beside_narrow) const noexcept {
+        const narrowcast_view single{&float_, NARROWCAST_F32, 0, nullptr, nullptr, 0, 0};
+        return has_float_ && beside_narrow ? single : c_view();
+    }
+
   private:
-    float number_ = 0;
+    template <class Number>
+    using widened = std::conditional_t<
+        std::is_integral_v<Number>,
+        std::conditional_t<std::is_signed_v<Number>, std::int64_t, std::uint64_t>, double>;
+
+    std::uint64_t exact_ = 0;
+    float float_ = 0;
+    bool is_number_ = false, has_float_ = false;
 };
 
 }  // namespace narrowcast

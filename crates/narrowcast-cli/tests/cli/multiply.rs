@@ -277,6 +277,20 @@ fn without_a_scale_a_masks_white_keeps_a_pixel() {
 }
 
 #[test]
+fn numbers_and_wide_arrays_keep_their_values() {
+    let scratch = scratch();
+    let unit = floats(&[2], &[1.0, 128.0 * (1.0 / 255.0)]).data;
+    assert_array(&scratch, "mask.png 1/255", ["<f4", "(1, 2)"], &unit);
+    scratch.write("one.npy", array("'<f8'", "()", &1f64.to_le_bytes()));
+    for operands in ["one.npy 0.1", "one.npy 1 --scale 0.1"] {
+        assert_array(&scratch, operands, ["<f8", "()"], &0.1f64.to_le_bytes());
+    }
+    scratch.write("tiny.npy", array("'<f4'", "()", &2f32.powi(-100).to_le_bytes()));
+    let large = (2f64.powi(-100) * 1e50) as f32;
+    assert_array(&scratch, "tiny.npy 1e50", ["<f4", "()"], &large.to_le_bytes());
+}
+
+#[test]
 fn bad_files_are_refused() {
     let scratch = scratch();
     let photo = scratch.read("photo.png");
@@ -296,7 +310,6 @@ fn bad_files_are_refused() {
         ("huge.png", huge, "limit of 268435456"),
         ("animated.png", animated, "animated"),
         ("photo.jpg", photo, ".npy and .png"),
-        ("double.npy", array("'<f8'", "()", &[0; 8]), "--to f32"),
         ("other-size.npy", array("'|u1'", "(2, 2)", &[0; 4]), "[1, 2, 3] and [2, 2]"),
     ] {
         scratch.write(name, file);
@@ -310,20 +323,18 @@ fn bad_requests_are_refused() {
     let scratch = scratch();
     scratch.write("column.npy", array("'<u2'", "(40000, 1)", &[0; 80_000]));
     scratch.write("row.npy", array("'|i1'", "(40000,)", &[0; 40_000]));
-    scratch.write("one.npy", array("'|i1'", "()", &[1]));
+    scratch.write("one.npy", array("'<u8'", "()", &[1; 8]));
     for (arguments, message) in [
         ("photo.png 0,5 out.png", "neither a file nor a number"),
-        ("photo.png 1e50 out.png", "range of f32"),
-        ("photo.png 1e-50 out.png", "range of f32"),
         ("photo.png 2 out.png --scale 1/0", "finite"),
         ("photo.png 2 out.png --to bf16", "--to u8"),
-        ("photo.png 2 out.npy --to f64", "at most 32 bits"),
+        ("photo.png 2 out.npy --seed 3", "--rounding stochastic"),
         ("photo.png 2 out.npy --to f16 --overflow wrap", "wrap"),
         ("photo.png 2 out.jpg", ".npy and .png"),
         ("photo.png 2 mask.png", "--force"),
         ("photo.png 2 photo.png --force", "replace the input"),
         ("row.npy 2 out.png --to u8", "[40000]"),
-        ("column.npy one.npy out.npy", "--to"),
+        ("row.npy one.npy out.npy", "--to"),
         ("column.npy row.npy out.npy", "[40000, 40000]"),
     ] {
         scratch.refuses(&format!("multiply {arguments}"), &[message]);

@@ -101,10 +101,10 @@ fn compare_puts_the_worst_first() {
             json!([row["name"], row["verdict"], row["max_abs_error"], row["mismatched"]])
         });
     let expected = json!([
-        ["gone", "only-in-first", 0.0, 0],
-        ["new", "only-in-second", 0.0, 0],
-        ["shape", "incomparable", 0.0, 0],
-        ["inf", "different", 0.0, 1],
+        ["gone", "only-in-first", f64::MAX, 0],
+        ["new", "only-in-second", f64::MAX, 0],
+        ["shape", "incomparable", f64::MAX, 0],
+        ["inf", "different", f64::MAX, 1],
         ["near", "different", 1.0, 0],
         ["word", "different", 1.0, 0],
         ["far", "close", 0.5, 0],

@@ -44,6 +44,7 @@ fn the_report_has_every_figure() {
         "in",
         safetensors(&[
             ("t", floats(&[5], &[2049.0, 1e6, 1e-30, f32::NAN, 0.0])),
+            ("rounded", floats(&[1], &[2049.0])),
             ("exact", floats(&[1], &[1.0])),
         ]),
     );
@@ -51,7 +52,9 @@ fn the_report_has_every_figure() {
     let tensor = row(&report, "t");
     let figures = ["shape", "from", "to", "overflowed", "underflowed", "nan", "max_abs_error"]
         .map(|key| tensor[key].clone());
-    assert_eq!(json!(figures), json!([[5], "f32", "f16", 1, 1, 1, 1.0]));
+    assert_eq!(json!(figures), json!([[5], "f32", "f16", 1, 1, 1, f64::MAX]));
+    assert_eq!(tensor["sqnr_db"], f64::MIN);
+    let tensor = row(&report, "rounded");
     assert!((tensor["sqnr_db"].as_f64().unwrap() - 20.0 * 2049f64.log10()).abs() < 1e-4);
     assert_eq!(row(&report, "exact").get("sqnr_db"), Some(&json!(null)));
 }

@@ -69,8 +69,8 @@ pub struct TensorDifference {
     pub to: Option<String>,
     /// How the two compare.
     pub verdict: Verdict,
-    /// Differences that the loss does not show: a NaN or an infinity without its like, and
-    /// bytes that differ in a type that is not decoded.
+    /// The differences that count as an infinite error: a NaN or an infinity without its like,
+    /// and bytes that differ in a type that is not decoded.
     pub mismatched: u64,
     /// The error of the second against the first.
     #[serde(flatten, serialize_with = "serde_with::loss")]
@@ -214,7 +214,11 @@ impl Compare {
                 to,
                 verdict,
                 mismatched: 0,
-                loss: Loss::default(),
+                // A tensor without a counterpart must not look exact.
+                loss: match verdict {
+                    Verdict::Equal => Loss::default(),
+                    _ => Loss::default().unbounded(),
+                },
             });
         }
         self.measure(&pairs, &mut comparison.tensors)?;
@@ -226,11 +230,7 @@ impl Compare {
         }
         comparison.matches =
             comparison.tensors.iter().all(|tensor| tensor.verdict >= Verdict::Close);
-        let noise = |tensor: &TensorDifference| match tensor.mismatched {
-            0 if tensor.loss.max_abs_error() == 0.0 => f64::INFINITY,
-            0 => tensor.loss.sqnr_db(),
-            _ => f64::NEG_INFINITY,
-        };
+        let noise = |tensor: &TensorDifference| tensor.loss.sqnr_db();
         comparison
             .tensors
             .sort_by(|a, b| a.verdict.cmp(&b.verdict).then(noise(a).total_cmp(&noise(b))));
@@ -265,7 +265,7 @@ impl Compare {
             },
             |position, (loss, mismatched)| {
                 let row = &mut rows[pairs[position.tensor].0];
-                row.loss = row.loss.merge(loss);
+                row.loss = row.loss.merge(if mismatched > 0 { loss.unbounded() } else { loss });
                 row.mismatched += mismatched as u64;
                 Ok(())
             },
@@ -291,7 +291,7 @@ fn are_comparable(first: &Weight, second: &Weight) -> bool {
     first.shape() == second.shape() && (are_alike || first.is_readable() && second.is_readable())
 }
 
-/// Counts the NaNs and infinities that lack their like, which `loss` does not show.
+/// Counts the NaNs and infinities that lack their like.
 fn mismatches(a: &View, b: &View, loss: &Loss) -> usize {
     if loss.nan() + loss.infinite() + loss.overflowed() == 0 {
         return 0;

@@ -119,11 +119,15 @@ fn options_and_layouts() {
             continue;
         }
         let mut job = Quantize::new(scheme).scale_rule(random.pick(scheme.scale_rules()));
-        job = job.rounding(random.pick(&[STOCHASTIC, Rounding::NearestEven]));
+        let rounding = random.pick(&[STOCHASTIC, Rounding::NearestEven]);
+        job = job.rounding(rounding);
         job = match random.below(4) {
+            0 | 1 if rounding != STOCHASTIC => job,
             0 => job.offset(random.pick(&[1, (1 << 33) - 20])),
             1 => job.tile(vec![3; rank], vec![300; rank]),
-            2 => job.amax(random.pick(&[0.0, -0.0, 1e-42, 1e-20, 0.7, 3e4, f32::MAX])),
+            2 if scheme.needs_amax() => {
+                job.amax(random.pick(&[0.0, -0.0, 1e-42, 1e-20, 0.7, 3e4, f32::MAX]))
+            }
             _ => job,
         };
         if scheme.group().is_none() {

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use num_bigint::BigUint;
 
 /// How many bits a quotient or root gets before one last bit records that more would follow. The
-/// largest quotient is below 2^280, so this reaches far past any bit that rounding can look at.
+/// bits of a quotient go on at least this far below the point too, since an integer may wrap.
 const EXTRA_BITS: u32 = 384;
 
 /// A number, an infinity or a NaN.
@@ -187,10 +187,11 @@ impl Value {
             (Class::Infinite, Class::Infinite) => Self::NAN,
             (Class::Finite(_), Class::Infinite) => Self::new(negative, 0u8, 0),
             (Class::Finite(a), Class::Finite(b)) if !b.is_zero() => {
-                let dividend = &a.digits << EXTRA_BITS;
+                let extra = EXTRA_BITS + (a.exponent - b.exponent).max(0) as u32;
+                let dividend = &a.digits << extra;
                 let quotient = &dividend / &b.digits;
                 let exact = &quotient * &b.digits == dividend;
-                let exponent = a.exponent - b.exponent - EXTRA_BITS as i32;
+                let exponent = a.exponent - b.exponent - extra as i32;
                 Self::of(negative, Magnitude::continued(quotient, exponent, exact))
             }
             _ if self.is_zero() => Self::NAN,

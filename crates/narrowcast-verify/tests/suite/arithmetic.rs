@@ -193,7 +193,7 @@ fn output_types_follow_the_table() {
                 (Some(_), None) => Some(a),
                 (None, Some(_)) => Some(b),
                 _ if either(U8, U16) => Some(U16),
-                _ if a == U16 || b == U16 => None,
+                _ if a == U16 || b == U16 => Some(I32),
                 _ => Some(I16),
             };
             assert_eq!(DType::promote(a, b).ok(), expected, "{a} with {b}");

@@ -44,7 +44,8 @@ fn exact_values(rules: &LevelScheme, codes: &[u8], scales: &[u8]) -> Vec<Value> 
 
 /// Checks the codes of `src`, and that each way to decode them gives their values.
 fn check(scheme: Scheme, rules: &LevelScheme, src: &Buffer, rule: ScaleRule, rounding: Rounding) {
-    let quantize = Quantize::new(scheme).scale_rule(rule).rounding(rounding).offset(5);
+    let offset = if let Rounding::Stochastic { .. } = rounding { 5 } else { 0 };
+    let quantize = Quantize::new(scheme).scale_rule(rule).rounding(rounding).offset(offset);
     let quantized = agreed(&quantize, &src.view());
     let (codes, scales) = (quantized.codes().as_bytes(), quantized.scales().as_bytes());
     let (found, groups) = (rules.codes(codes), rules.groups(scales));

@@ -24,6 +24,14 @@ impl Figures {
         let events =
             [true, overflowed, underflowed, input.is_nan(), !input.is_finite() && !input.is_nan()];
         self.counts.iter_mut().zip(events).for_each(|(count, event)| *count += u64::from(event));
+        let is_kept = match (input.is_finite(), output.is_finite()) {
+            (true, true) => true,
+            _ if input.is_nan() => output.is_nan(),
+            _ => input.to_f64() == output.to_f64(),
+        };
+        if !is_kept {
+            (self.max_abs_error, self.noise) = (f64::INFINITY, f64::INFINITY);
+        }
         if input.is_finite() {
             let size = input.to_f64().abs();
             self.max_abs_input = self.max_abs_input.max(size);
@@ -66,6 +74,7 @@ impl Figures {
             && near(loss.max_abs_error(), self.max_abs_error)
             && close(loss.signal(), self.signal)
             && close(loss.noise(), self.noise)
+            && (loss.sqnr_db() == f64::INFINITY) == (self.max_abs_error == 0.0)
             && (!sqnr.is_finite() || (loss.sqnr_db() - sqnr).abs() < 1e-9);
         assert!(right, "{what}: {loss:?}, not {self:?}");
     }
@@ -203,8 +212,10 @@ fn an_example_worked_by_hand() {
     let values = [1.0f32, 70000.0, 1e-10, f32::NAN, f32::NEG_INFINITY, 2049.0];
     let loss = ok(Cast::new().loss(&values, F16));
     assert_eq!([loss.overflowed(), loss.underflowed(), loss.nan(), loss.infinite()], [1; 4]);
-    assert_eq!((loss.max_abs_error(), loss.max_abs_input()), (1.0, 70000.0));
-    let saturated = ok(Cast::new().overflow(Overflow::Saturate).loss(&values, F16));
+    assert_eq!((loss.max_abs_error(), loss.max_abs_input()), (f64::INFINITY, 70000.0));
+    assert_eq!(loss.sqnr_db(), f64::NEG_INFINITY);
+    let saturated = ok(Cast::new().overflow(Overflow::Saturate).loss(&values[..4], F16));
     assert_eq!((saturated.overflowed(), saturated.max_abs_error()), (1, 4496.0));
+    assert_eq!(ok(Cast::new().loss(&[1.0, 1e-200], F32)).sqnr_db().round(), 4000.0);
     assert_eq!(ok(Cast::new().loss(&[1.0f32], F16)).sqnr_db(), f64::INFINITY);
 }

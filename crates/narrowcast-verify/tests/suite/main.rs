@@ -26,3 +26,4 @@ mod stochastic;
 mod support;
 mod sweeps;
 mod views;
+mod wide;

@@ -174,9 +174,9 @@ fn large_tensors_repeat_what_small_ones_give() {
     }
 }
 
-/// That is musl's default. These jobs take the most scratch memory.
+/// These jobs take the most scratch memory.
 #[test]
-fn a_thread_of_128_kib_is_enough() {
+fn a_thread_of_64_kib_is_enough() {
     let src = Buffer::ordered(F32, &[400, 400], &[0, 1], 0).sampled(&mut Rng::new(7));
     let work = || {
         let stochastic = Rounding::Stochastic { seed: 1 };
@@ -187,7 +187,7 @@ fn a_thread_of_128_kib_is_enough() {
             ok(quantized.dequantize(F16)).as_bytes().to_vec()
         })
     };
-    let small = std::thread::Builder::new().stack_size(128 << 10);
+    let small = std::thread::Builder::new().stack_size(64 << 10);
     let results = std::thread::scope(|scope| small.spawn_scoped(scope, work).unwrap().join());
     assert!(results.unwrap() == work());
 }
@@ -209,7 +209,8 @@ fn fake_quantization_and_sums_fit_that_thread_too() {
         }
         ok(Reduce::new().vecdot_quantized(&quantized, &src, &mut sums));
         ok(narrowcast::vecdot(&src, &src, &mut sums));
+        ok(narrowcast::divide(&src, &3i64, &mut dst));
     };
-    let small = std::thread::Builder::new().stack_size(128 << 10);
+    let small = std::thread::Builder::new().stack_size(64 << 10);
     std::thread::scope(|scope| small.spawn_scoped(scope, &mut work).unwrap().join()).unwrap();
 }

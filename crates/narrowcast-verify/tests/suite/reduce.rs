@@ -11,6 +11,7 @@ use crate::support::{
     Blocks, Buffer, ELEMENT_SCHEMES, Job, Rng, Settings, edges, indices, ok, operand_types, scaled,
     storage, thinning, types,
 };
+use crate::wide::WIDE;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reduction {
@@ -166,6 +167,10 @@ fn any_codes(rng: &mut Rng, dtype: DType, count: usize) -> Vec<u64> {
     };
     let sign = float(dtype).map_or(0, |format| format.sign);
     let codes = match rng.below(9) {
+        0 if dtype == F64 => {
+            let (least, spread) = rng.pick(&[(-1080, 2110), (-1076, 6), (1020, 5)]);
+            sized(rng, least, spread)
+        }
         0 | 1 => sized(rng, -150, 280),
         2 => sized(rng, -25, 40),
         3 => {
@@ -195,7 +200,11 @@ fn any_buffer(rng: &mut Rng, dtype: DType, shape: &[usize]) -> Buffer {
 fn any_operand_types(rng: &mut Rng, reduction: Reduction) -> [DType; 2] {
     let usual = rng.pick(&[Bf16, Bf16, F16, E4M3, F32]);
     match reduction {
+        Amax if rng.one_in(2) => {
+            [rng.pick(&Vec::from_iter(types().filter(|&x| float(x).is_some()))); 2]
+        }
         Amax => [rng.pick(&SOURCES); 2],
+        _ if rng.one_in(4) => [rng.pick(&WIDE), rng.pick(DType::ALL)],
         _ if rng.one_in(2) => [usual; 2],
         _ => [(); 2].map(|()| rng.pick(&operand_types())),
     }
@@ -310,7 +319,7 @@ fn quantized_rows_against_vectors() {
         let job = Job::new(scheme, scheme.default_scale_rule(), Settings::default());
         let blocks = job.check(&Buffer::row_major(F32, &[rows, columns]).filled(&codes), None);
         for shape in [&[columns][..], &[2, 1, columns]] {
-            let (dtype, target) = (rng.pick(&[F32, Bf16, I8]), any_target(&mut rng));
+            let (dtype, target) = (rng.pick(&[F32, Bf16, I8, F64, I64]), any_target(&mut rng));
             let (b, settings) = (any_buffer(&mut rng, dtype, shape), any_settings(&mut rng));
             let mut dst = Buffer::row_major(target, &[2, rows][usize::from(shape.len() == 1)..]);
             check_quantized(&blocks, &b, &mut dst, settings, (shape.len() > 1).then_some(&mut rng));
@@ -351,7 +360,7 @@ fn the_parts_of_pieces_give_the_whole() {
     let mut rng = Rng::new(6);
     for _ in 0..scaled(300) {
         let (dtype, settings, is_mean) =
-            (rng.pick(&[Bf16, F32, U8]), any_settings(&mut rng), rng.one_in(2));
+            (rng.pick(&[Bf16, F32, U8, F64, I64]), any_settings(&mut rng), rng.one_in(2));
         let (a, border) = (any_buffer(&mut rng, dtype, &[9, 50]), rng.below(51));
         let (target, reduction) = (any_target(&mut rng), if is_mean { Mean } else { Sum });
         let mut dst = Buffer::row_major(target, &[9]);
@@ -391,7 +400,7 @@ fn a_refusal_leaves_the_output() {
         (Reduce::new().axes([0, 1]).vecdot(&matrix, &matrix, output), ErrorKind::Index),
         (narrowcast::vecdot(&matrix, &[1f32], output), ErrorKind::Shape),
         (narrowcast::vecdot(&matrix, &1f32, output), ErrorKind::Index),
-        (narrowcast::vecdot(&matrix, &[1f64; 3], output), ErrorKind::Type),
+        (rows().offset(1).sum(&matrix, output), ErrorKind::Option),
         (rows().amax(&ok(View::new(&[1u8; 6], [2, 3])), output), ErrorKind::Type),
         (rows().overflow(Overflow::Wrap).sum(&matrix, output), ErrorKind::Option),
         (Reduce::new().axes([0]).vecdot_quantized(&stored, &[1f32; 2], output), ErrorKind::Index),

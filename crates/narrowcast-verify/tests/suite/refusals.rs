@@ -228,13 +228,19 @@ fn casts() {
     refused_into(dst, |dst| dst.view_mut().overflow(Overflow::Wrap).map(drop), OPTION, &["wrap"]);
     refused(Cast::new().overflow(Overflow::Wrap).loss(&src, F16), OPTION, &["wrap"]);
     refused(Loss::between(&src, &[0f32; 6]), &[Shape], &["[2, 3]", "[6]"]);
+    for job in [Cast::new().offset(1), Cast::new().tile([0, 0], [2, 3])] {
+        refused_into(dst, |dst| job.run(&src, dst), OPTION, &["no effect", "stochastic"]);
+        refused(job.loss(&src, F16), OPTION, &["no effect"]);
+    }
+    refused(Quantize::new(Scheme::Mxfp8).offset(1).to_quantized(&src), OPTION, &["no effect"]);
+    let stochastic = Cast::new().rounding(narrowcast::Rounding::Stochastic { seed: 1 });
     let tiles: [(&[usize], &[usize]); 4] =
         [(&[1, 0], &[2, 3]), (&[0], &[6]), (&[0], &[4, 4]), (&[usize::MAX, 0], &[4, 4])];
     for (origin, whole) in tiles {
         refused_into(
             dst,
-            |dst| Cast::new().tile(origin, whole).run(&src, dst),
-            &[Shape, ErrorKind::Option],
+            |dst| stochastic.clone().tile(origin, whole).run(&src, dst),
+            &[Shape],
             &["tile"],
         );
     }
@@ -262,21 +268,11 @@ fn arithmetic_and_functions() {
     }
     let wrapping = Arithmetic::new(Operator::Add).overflow(Overflow::Wrap);
     refused_into(dst, |dst| wrapping.run(&a, &a, dst), OPTION, &["wrap"]);
-    for wide in [F64, I32, U64] {
-        refused_into(
-            dst,
-            |dst| narrowcast::add(&a, &zeros(wide, &[3]), dst),
-            &[Type],
-            &[wide.name()],
-        );
-        refused_into(
-            (wide, &[2, 3]),
-            |dst| narrowcast::divide(&a, &a, dst),
-            &[Type],
-            &[wide.name()],
-        );
-    }
-    refused(DType::promote(U16, I8), &[Type], &["u16", "i8"]);
+    let wide = zeros(F64, &[2]);
+    refused_into(dst, |dst| narrowcast::fma(&a, &a, &wide, dst), &[Shape], &["[2, 3]", "[2]"]);
+    refused_into(dst, |dst| wrapping.run(&a, &1f64, dst), OPTION, &["wrap"]);
+    refused_into(dst, |dst| Multiply::new().offset(1).run(&a, &a, dst), OPTION, &["no effect"]);
+    refused(DType::promote(U64, I8), &[Type], &["u64", "i8"]);
     refused_into(dst, |dst| narrowcast::exp(&zeros(Bf16, &[2, 3]), dst), &[Type], &["bf16", "f16"]);
     refused_into(dst, |dst| narrowcast::exp(&zeros(F16, &[6]), dst), &[Shape], &["[6]", "[2, 3]"]);
     refused_into(dst, |dst| Math::new(Function::IsNan).run_in_place(dst), &[Type], &["u8"]);
@@ -302,6 +298,7 @@ fn quantization() {
             );
         }
     }
+    refused(mxfp4.clone().amax(1.0).to_quantized(&src), OPTION, &["amax", "no effect"]);
     for amax in [f32::NAN, f32::INFINITY, -1.0] {
         refused(Quantize::new(Scheme::Nvfp4).amax(amax).to_quantized(&src), OPTION, &["amax"]);
     }

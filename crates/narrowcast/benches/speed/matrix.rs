@@ -174,7 +174,7 @@ impl Dice {
 fn cells() -> Vec<Cell> {
     use Layout::*;
     let (mut dice, mut cells) = (Dice(1), Vec::new());
-    let is_operand = |dtype: &DType| DType::promote(*dtype, F32).is_ok();
+    let is_operand = |dtype: &DType| dtype.fits_f32();
     let operands: Vec<DType> = DType::ALL.iter().copied().filter(is_operand).collect();
     for &source in DType::ALL {
         cells.extend(DType::ALL.iter().map(|&target| dice.cell(source, None, target)));

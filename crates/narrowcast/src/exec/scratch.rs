@@ -1,13 +1,15 @@
-//! Scratch memory on the stack.
+//! Scratch memory.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::mem::MaybeUninit;
+use std::sync::Mutex;
 
 use bytemuck::Pod;
 
 use crate::simd::LINE;
 
-/// The most that one task may take. With the frames around it, this fits a stack of 128 KiB.
+/// The most that one task may take.
 const SCRATCH_BYTES: usize = 82 << 10;
 
 /// Hands out buffers that last as long as a task.
@@ -32,18 +34,29 @@ impl<'a> Scratch<'a> {
     }
 }
 
-/// Calls `work` with at least `needed` bytes, or with the most that there is. A small job takes a
-/// small frame, which a thread with a small stack has room for.
+#[repr(align(64))]
+struct Aligned<const BYTES: usize>([MaybeUninit<u8>; BYTES]);
+
+/// Calls `work` with at least `needed` bytes, or with the most that there is. Only a little comes
+/// from the stack, which may be small. More comes from a reserve, so that a call need not allocate.
+#[inline(never)]
 pub(super) fn with_scratch(needed: usize, work: &mut dyn FnMut(Scratch<'_>)) {
-    #[inline(never)]
-    fn reserve<const BYTES: usize>(work: &mut dyn FnMut(Scratch<'_>)) {
-        #[repr(align(64))]
-        struct Aligned<const BYTES: usize>([MaybeUninit<u8>; BYTES]);
-        work(Scratch(&mut Aligned([MaybeUninit::uninit(); BYTES]).0));
+    const ON_STACK: usize = 2048;
+    const SLOTS: usize = 16;
+    static RESERVE: [Mutex<Aligned<SCRATCH_BYTES>>; SLOTS] =
+        [const { Mutex::new(Aligned([MaybeUninit::uninit(); _])) }; _];
+    thread_local! {
+        /// The slot that is likely to be in this thread's cache.
+        static LATEST: Cell<usize> = const { Cell::new(0) };
     }
-    match needed {
-        ..=2048 => reserve::<2048>(work),
-        2049..=16384 => reserve::<16384>(work),
-        _ => reserve::<SCRATCH_BYTES>(work),
+    if needed <= ON_STACK {
+        return work(Scratch(&mut Aligned([MaybeUninit::uninit(); ON_STACK]).0));
     }
+    for slot in (LATEST.get()..SLOTS).chain(0..LATEST.get()) {
+        if let Ok(mut memory) = RESERVE[slot].try_lock() {
+            LATEST.set(slot);
+            return work(Scratch(&mut memory.0));
+        }
+    }
+    Scratch::on_heap(SCRATCH_BYTES, work);
 }

@@ -1,6 +1,9 @@
 //! Element-wise arithmetic with broadcasting.
 
+use narrowcast_core::{Format, Mode};
+
 use super::Options;
+use super::exact::{self, Formula};
 use super::options::option_methods;
 use super::planes::{for_each_plane, plane_axis};
 use crate::dtype::DType;
@@ -10,8 +13,9 @@ use crate::view::{AsView, AsViewMut, Layout, Tensor, View, ViewMut, broadcast};
 
 /// [`multiply`] with options. It computes `a * b * scale` for each element.
 ///
-/// The exact value is rounded once, with one exception: where an operand is a float and the scale
-/// is not 1, `(a * b) * scale` is computed in f32, as GPUs do, and then converted.
+/// The exact value is rounded once, with one exception: where an operand is a float, the scale is
+/// not 1 and f32 holds every type, `(a * b) * scale` is computed in f32, as GPUs do, and then
+/// converted.
 ///
 /// ```
 /// use narrowcast::Multiply;
@@ -24,7 +28,7 @@ use crate::view::{AsView, AsViewMut, Layout, Tensor, View, ViewMut, broadcast};
 #[derive(Clone, Debug)]
 pub struct Multiply {
     pub(super) options: Options,
-    pub(super) scale: f32,
+    pub(super) scale: f64,
 }
 
 impl Multiply {
@@ -36,11 +40,25 @@ impl Multiply {
     /// Sets the scale, which must be finite. The default is 1.
     #[must_use]
     pub fn scale(self, scale: f32) -> Self {
+        self.scale_f64(Format::F32.decode(scale.to_bits().into()))
+    }
+
+    /// As [`scale`](Self::scale), from an f64. Where f32 holds every type, a scale within f32's
+    /// normal range is read as the nearest f32. Any other keeps its value.
+    ///
+    /// ```
+    /// let mut product = 0f64;
+    /// narrowcast::Multiply::new().scale_f64(0.1).run(&1f64, &2i32, &mut product)?;
+    /// assert_eq!(product, 0.2);
+    /// # Ok::<(), narrowcast::Error>(())
+    /// ```
+    #[must_use]
+    pub fn scale_f64(self, scale: f64) -> Self {
         Self { scale, ..self }
     }
 
-    fn formula(&self) -> (Operation, f32) {
-        (Operation::Multiply, self.scale)
+    fn formula(&self) -> (Operation, Formula) {
+        (Operation::Multiply, Formula::Multiply(self.scale))
     }
 }
 
@@ -70,9 +88,9 @@ macro_rules! operators {
                 }
             }
 
-            fn operation(self) -> Operation {
+            fn formula(self) -> (Operation, Formula) {
                 match self {
-                    $(Self::$variant => Operation::$variant,)*
+                    $(Self::$variant => (Operation::$variant, Formula::$variant),)*
                 }
             }
         }
@@ -113,14 +131,26 @@ impl Arithmetic {
         Self { options: Options::default(), operator }
     }
 
-    fn formula(&self) -> (Operation, f32) {
-        (self.operator.operation(), 1.0)
+    fn formula(&self) -> (Operation, Formula) {
+        self.operator.formula()
     }
 }
 
-pub(super) fn check(scale: f32, [a, b]: [&Layout; 2], output: &Layout) -> Result<()> {
-    ensure!(scale.is_finite(), Option, "the scale must be a finite f32, not {scale}");
-    [a, b, output].iter().try_for_each(|layout| layout.dtype().check_operand())?;
+/// The nearest f32, if it has all of f32's precision or is `value` itself. That is how a plain
+/// number is read beside types that f32 holds.
+#[inline]
+pub fn ordinary_f32(value: f64) -> Option<f32> {
+    let nearest = value as f32;
+    if nearest.is_normal() || !value.is_finite() {
+        return Some(nearest);
+    }
+    // Not by the processor, which may be set to flush subnormals.
+    let code = Format::F32.encode(value, Mode::DEFAULT);
+    (Format::F32.decode(code).to_bits() == value.to_bits()).then(|| f32::from_bits(code as u32))
+}
+
+pub(super) fn check(scale: f64, [a, b]: [&Layout; 2]) -> Result<()> {
+    ensure!(scale.is_finite(), Option, "the scale must be finite, not {scale}");
     let agree = a.rank() == 0 || b.rank() == 0 || a.shape().iter().eq(b.shape());
     if agree { Ok(()) } else { broadcast(a.shape(), b.shape()).map(drop) }
 }
@@ -137,14 +167,19 @@ pub(super) fn operand(view: &View<'_>, shape: &[usize]) -> Result<Operand> {
 
 fn run(
     options: &Options,
-    (operation, scale): (Operation, f32),
+    (operation, formula): (Operation, Formula),
     [a, b]: [&View<'_>; 2],
     output: &mut ViewMut<'_>,
 ) -> Result<()> {
-    check(scale, [a.layout(), b.layout()], output.layout())?;
+    let scale = if let Formula::Multiply(scale) = formula { scale } else { 1.0 };
+    check(scale, [a.layout(), b.layout()])?;
+    let is_narrow = [a.dtype(), b.dtype(), output.dtype()].into_iter().all(DType::fits_f32);
+    let Some(scale) = ordinary_f32(scale).filter(|_| is_narrow) else {
+        return exact::compute(options, formula, &[a, b], output);
+    };
     if let Some(axis) = plane_axis(options, a, &[b], output) {
         return for_each_plane(axis, &[a, b], output, &|planes, output| {
-            run(options, (operation, scale), [&planes[0], &planes[1]], output)
+            run(options, (operation, formula), [&planes[0], &planes[1]], output)
         });
     }
     // A kernel's first operand is a run, so a constant comes second.
@@ -170,8 +205,7 @@ macro_rules! methods {
             ///
             /// # Errors
             ///
-            /// Fails if an input does not broadcast to the shape of `target`, if a type is not an
-            /// 8- or 16-bit integer or a float of at most 32 bits, or if [an option is
+            /// Fails if an input does not broadcast to the shape of `target`, or if [an option is
             /// wrong](crate::Error#wrong-options). A multiplication also fails if its scale is not
             /// finite.
             pub fn run(
@@ -230,8 +264,7 @@ macro_rules! short_forms {
         ///
         /// # Errors
         ///
-        /// Fails if an input does not broadcast to the shape of `target`, or if a type is not an 8-
-        /// or 16-bit integer or a float of at most 32 bits.
+        /// Fails if an input does not broadcast to the shape of `target`.
         pub fn $name(
             a: &(impl AsView + ?Sized),
             b: &(impl AsView + ?Sized),

@@ -5,12 +5,13 @@
 pub use narrowcast_core::raw::*;
 use narrowcast_core::{Overflow, Rounding};
 
+pub use super::arithmetic::ordinary_f32;
 use super::options::same_shape;
 pub use super::quantize::definition::*;
 pub use super::quantize::plan::*;
 use super::{Arithmetic, Cast, Fma, Function, Math, Multiply, Operator, Options, arithmetic};
 use crate::dtype::DType;
-use crate::error::Result;
+use crate::error::{Result, ensure, error};
 pub use crate::kernel::product::{BATCH, Batch, Matrix, add_products};
 pub use crate::kernel::scaled::{Levels, fields};
 use crate::view::{INDICES, Layout, LoopPlan};
@@ -56,8 +57,15 @@ pub fn plan_multiply(
 ) -> Result<LoopNest> {
     let Multiply { options, scale } = multiply;
     target.check_writable()?;
-    arithmetic::check(*scale, [a, b], target)?;
-    loop_nest(options, &[a, b], target, *scale)
+    arithmetic::check(*scale, [a, b])?;
+    check_narrow(&[a, b], target)?;
+    let Some(scale) = ordinary_f32(*scale) else {
+        return Err(error!(
+            Option,
+            "a GPU needs a scale in f32's range, not {scale:e}; use the CPU"
+        ));
+    };
+    loop_nest(options, &[a, b], target, scale)
 }
 
 pub fn plan_arithmetic(
@@ -66,13 +74,14 @@ pub fn plan_arithmetic(
     target: &Layout,
 ) -> Result<(Operator, LoopNest)> {
     target.check_writable()?;
-    arithmetic::check(1.0, inputs, target)?;
+    arithmetic::check(1.0, inputs)?;
+    check_narrow(&inputs, target)?;
     Ok((job.operator, loop_nest(&job.options, &inputs, target, 1.0)?))
 }
 
 pub fn plan_fma(job: &Fma, inputs: [&Layout; 3], target: &Layout) -> Result<LoopNest> {
     target.check_writable()?;
-    inputs.iter().chain([&target]).try_for_each(|layout| layout.dtype().check_operand())?;
+    check_narrow(&inputs, target)?;
     loop_nest(&job.options, &inputs, target, 1.0)
 }
 
@@ -80,6 +89,18 @@ pub fn plan_math(math: &Math, source: &Layout, target: &Layout) -> Result<(Funct
     target.check_writable()?;
     math.check(source, target)?;
     Ok((math.function, loop_nest(&math.options, &[source], target, 1.0)?))
+}
+
+fn check_narrow(inputs: &[&Layout], target: &Layout) -> Result<()> {
+    for dtype in inputs.iter().chain([&target]).map(|layout| layout.dtype()) {
+        ensure!(
+            dtype.fits_f32(),
+            Type,
+            "arithmetic on a GPU takes 8- and 16-bit integers and floats of at most 32 bits, not \
+             {dtype}; cast to f32 first, or use the CPU"
+        );
+    }
+    Ok(())
 }
 
 fn loop_nest(

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::Options;
 use super::arithmetic::operand;
+use super::exact::{self, Formula};
 use super::options::option_methods;
 use super::planes::{for_each_plane, plane_axis};
 use crate::dtype::DType;
@@ -64,8 +65,7 @@ impl Fma {
     ///
     /// # Errors
     ///
-    /// Fails if an input does not broadcast to the shape of `target`, if a type is not an 8- or
-    /// 16-bit integer or a float of at most 32 bits, or if [an option is
+    /// Fails if an input does not broadcast to the shape of `target`, or if [an option is
     /// wrong](crate::Error#wrong-options).
     pub fn run(
         &self,
@@ -111,9 +111,9 @@ impl Fma {
     }
 
     fn run_views(&self, [a, b, c]: [&View<'_>; 3], output: &mut ViewMut<'_>) -> Result<()> {
-        [a.dtype(), b.dtype(), c.dtype(), output.dtype()]
-            .into_iter()
-            .try_for_each(DType::check_operand)?;
+        if ![a.dtype(), b.dtype(), c.dtype(), output.dtype()].into_iter().all(DType::fits_f32) {
+            return exact::compute(&self.options, Formula::Fma, &[a, b, c], output);
+        }
         if let Some(axis) = plane_axis(&self.options, a, &[b, c], output) {
             return for_each_plane(axis, &[a, b, c], output, &|planes, output| {
                 self.run_views([&planes[0], &planes[1], &planes[2]], output)

@@ -2,19 +2,22 @@
 
 use super::Cast;
 use crate::error::Result;
+use crate::exec::in_default_environment;
 use crate::view::AsView;
 
 /// What a conversion lost.
 ///
-/// Errors and sums cover the pairs in which the input and the result are both finite. They are
-/// added in one fixed order, so a report is the same for every instruction set, layout and number
-/// of threads.
+/// The error is infinite where a finite value becomes infinity or NaN, and where infinity or NaN
+/// becomes anything else. Sums are added in one fixed order, so a report is the same for every
+/// instruction set, layout and number of threads.
 ///
 /// ```
 /// use narrowcast::{Cast, DType};
 ///
-/// let loss = Cast::new().loss(&[2049.0f32, 1e6, f32::NAN], DType::F16)?;
-/// assert_eq!((loss.overflowed(), loss.nan(), loss.max_abs_error()), (1, 1, 1.0));
+/// let loss = Cast::new().loss(&[2049.0f32, f32::NAN], DType::F16)?;
+/// assert_eq!((loss.nan(), loss.max_abs_error()), (1, 1.0));
+/// let loss = Cast::new().loss(&[2049.0f32, 1e6], DType::F16)?;
+/// assert_eq!((loss.overflowed(), loss.max_abs_error()), (1, f64::INFINITY));
 /// # Ok::<(), narrowcast::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -89,7 +92,7 @@ impl Loss {
         self.max_abs_input
     }
 
-    /// The sum of the squared inputs.
+    /// The sum of the squared inputs, where input and result are both finite.
     pub fn signal(&self) -> f64 {
         self.signal
     }
@@ -99,14 +102,26 @@ impl Loss {
         self.noise
     }
 
-    /// The ratio of signal to quantization noise in decibels. It is infinite where there is no error.
-    /// It is not finite either where f64 inputs are beyond 1e±150, whose squares f64 lacks.
+    /// The ratio of signal to quantization noise in decibels. It is infinity only if there is no
+    /// error, and minus infinity if the error is infinite. For f64 values beyond 1e±150, whose
+    /// squares f64 lacks, the largest value stands in for the sum.
     pub fn sqnr_db(&self) -> f64 {
-        if self.max_abs_error.to_bits() == 0 {
-            f64::INFINITY
-        } else {
-            10.0 * (self.signal / self.noise).log10()
-        }
+        let level = |sum: f64, largest: f64| match sum > 0.0 && sum.is_finite() {
+            true => 10.0 * sum.log10(),
+            false => 20.0 * largest.log10(),
+        };
+        in_default_environment(|| match self.signal / self.noise {
+            _ if self.max_abs_error.to_bits() == 0 => f64::INFINITY,
+            ratio if ratio.is_normal() => 10.0 * ratio.log10(),
+            _ => level(self.signal, self.max_abs_input) - level(self.noise, self.max_abs_error),
+        })
+    }
+
+    /// The same with an infinite error.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn unbounded(self) -> Self {
+        Self { max_abs_error: f64::INFINITY, noise: f64::INFINITY, ..self }
     }
 
     /// The report for this piece of an array together with the `next`.

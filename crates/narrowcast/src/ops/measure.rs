@@ -162,6 +162,10 @@ impl Meter {
                 loss.infinite += u64::from(input.is_infinite());
                 loss.overflowed += u64::from(overflowed);
                 loss.underflowed -= u64::from(overflowed && result == 0.0);
+                let are_alike = input.is_nan() && result.is_nan() || input == result;
+                if !(input.is_finite() && result.is_finite() || are_alike) {
+                    loss = loss.unbounded();
+                }
             }
         }
         loss

@@ -4,6 +4,7 @@ mod arithmetic;
 #[doc(hidden)]
 pub mod backend;
 mod cast;
+mod exact;
 mod fma;
 mod iter;
 mod loss;
@@ -15,7 +16,7 @@ mod quantize;
 mod reduce;
 mod runs;
 
-pub use arithmetic::*;
+pub use arithmetic::{Arithmetic, Multiply, Operator, add, divide, multiply, subtract};
 pub use cast::{Cast, cast};
 pub use fma::{Fma, fma};
 pub use iter::Iter;

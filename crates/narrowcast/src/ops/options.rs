@@ -27,11 +27,24 @@ impl Options {
         Ok(Recipe { rounding, overflow, ..Recipe::cast(self.execution.isa, source, target) })
     }
 
+    fn is_stochastic(&self) -> bool {
+        matches!(self.rounding, Rounding::Stochastic { .. })
+    }
+
     /// The stochastic indices of an output of `shape`, if the mode needs them.
     pub fn indices(&self, shape: &[usize]) -> Result<Option<Indices>> {
-        let stochastic = matches!(self.rounding, Rounding::Stochastic { .. });
+        if !self.is_stochastic() {
+            ensure!(
+                self.offset == 0 && self.tile.is_none(),
+                Option,
+                "an offset or a tile has no effect with the rounding mode {}; round stochastically, \
+                 or leave it out",
+                self.rounding
+            );
+            return Ok(None);
+        }
         let Some([origin, whole]) = self.tile.as_deref() else {
-            return Ok(stochastic.then(|| Indices::row_major(self.offset, shape)));
+            return Ok(Some(Indices::row_major(self.offset, shape)));
         };
         let (origin, whole) = (origin.as_slice(), whole.as_slice());
         let inside = |axis: usize| {
@@ -48,7 +61,7 @@ impl Options {
         for (&at, &stride) in origin.iter().zip(&indices.strides) {
             indices.origin = indices.origin.wrapping_add((at as u64).wrapping_mul(stride as u64));
         }
-        Ok(stochastic.then_some(indices))
+        Ok(Some(indices))
     }
 
     /// The same in row-major order.
@@ -79,6 +92,7 @@ impl Options {
         output: &mut ViewMut<'_>,
     ) -> Result<()> {
         if self.tile.is_none()
+            && (self.offset == 0 || self.is_stochastic())
             && exec::map_at_once(kernel, inputs, output, (self.rounding, self.offset))
         {
             return Ok(());

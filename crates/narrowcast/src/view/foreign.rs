@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use super::{AsView, AsViewMut, Layout, View, ViewMut};
 use crate::dtype::DType;
+use crate::element::Element;
 use crate::error::Result;
 
 /// Where the elements of an array are, in NumPy's and DLPack's terms. An output and its inputs are
@@ -140,9 +141,9 @@ unsafe impl Sync for ForeignInput<'_> {}
 impl<'a> ForeignInput<'a> {
     /// A plain number, as an array without axes.
     #[inline]
-    pub fn number(number: &'a f32) -> Self {
+    pub fn number<T: Element>(number: &'a T) -> Self {
         let first = std::ptr::from_ref(number).cast_mut().cast();
-        let array = Foreign { first, dtype: DType::F32, shape: &[], strides: &[], swapped: false };
+        let array = Foreign { first, dtype: T::DTYPE, shape: &[], strides: &[], swapped: false };
         Self { array, is_plain: true }
     }
 

@@ -1,5 +1,6 @@
 //! How arrays, images and numbers line up, and the type of their product.
 
+use narrowcast::backend::ordinary_f32;
 use narrowcast::{DType, Tensor, View, broadcast_shape};
 
 use crate::container::whole::Image;
@@ -7,7 +8,7 @@ use crate::limits::{self, MAX_BROADCAST_ELEMENTS};
 use crate::{Error, Result};
 
 pub enum Operand {
-    Number(f32),
+    Number(f64),
     Array(Tensor),
     Image(Box<Image>),
 }
@@ -57,6 +58,7 @@ pub fn opaque(dtype: DType) -> f64 {
 
 /// How two operands line up.
 pub struct Alignment<'a> {
+    operands: &'a [Operand; 2],
     /// The samples to multiply, in shapes that broadcast.
     pub factors: [View<'a>; 2],
     /// The transparency that the product keeps, as one more channel.
@@ -69,6 +71,16 @@ pub struct Alignment<'a> {
 }
 
 impl<'a> Alignment<'a> {
+    /// Each factor that is an ordinary number as f32, if that holds the other's type and `product`.
+    pub fn singles(&self, product: DType) -> [Option<f32>; 2] {
+        let mut dtypes = self.operands.iter().filter_map(Operand::dtype).chain([product]);
+        let is_narrow = dtypes.all(DType::fits_f32);
+        self.operands.each_ref().map(|operand| match operand {
+            Operand::Number(number) if is_narrow => ordinary_f32(*number),
+            _ => None,
+        })
+    }
+
     pub fn new(operands: &'a [Operand; 2]) -> Result<Self> {
         let mut images: Vec<_> = operands.iter().filter_map(Operand::image).collect();
         images.sort_by_key(|image| image.is_grey());
@@ -124,6 +136,7 @@ impl<'a> Alignment<'a> {
             *channels += 1;
         }
         Ok(Self {
+            operands,
             factors,
             alphas,
             shape,

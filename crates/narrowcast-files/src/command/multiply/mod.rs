@@ -6,7 +6,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use narrowcast::{DType, Multiply, Rounding, Tensor, View, ViewMut};
+use narrowcast::{AsView, DType, Multiply, Rounding, Tensor, View, ViewMut};
 
 use self::alignment::{Alignment, Operand, opaque, usual_dtype};
 use super::DeviceResult;
@@ -25,7 +25,7 @@ pub enum Factor {
     /// A .npy array or a PNG image, by its extension.
     File(PathBuf),
     /// A number, which leaves the product's type to the other side.
-    Number(f32),
+    Number(f64),
 }
 
 /// What [`MultiplyFiles`] wrote.
@@ -41,7 +41,7 @@ pub struct Product {
     /// What else the user should know, such as that an image's Exif data turns it.
     pub notes: Vec<String>,
     /// The scale that [`MultiplyFiles::masking`] chose, if it did.
-    pub mask_scale: Option<f32>,
+    pub mask_scale: Option<f64>,
 }
 
 /// Multiplies two files, or a file and a number, into a .npy or PNG file.
@@ -50,7 +50,7 @@ pub struct Product {
 /// Transparency is not multiplied but kept.
 ///
 /// ```
-/// use narrowcast::{DType, Multiply};
+/// use narrowcast::{AsView, DType, Multiply};
 /// use narrowcast_files::{Factor, MultiplyFiles};
 ///
 /// # let folder = tempfile::tempdir()?;
@@ -223,18 +223,7 @@ impl MultiplyFiles {
             (Factor::File(path), None) => {
                 Operand::Image(Box::new(Image::read(path).map_err(|error| error.in_file(path))?))
             }
-            (Factor::File(path), Some(array)) => {
-                let array = whole::read(&array)?;
-                let dtype = array.dtype();
-                DType::promote(dtype, dtype).map_err(|_| {
-                    let message = format!(
-                        "{dtype} is too wide to multiply; narrow it first with `narrowcast convert \
-                         IN.npy OUT.npy --to f32`, or to an integer of at most 16 bits"
-                    );
-                    Error::unsupported(message).in_file(path)
-                })?;
-                Operand::Array(array)
-            }
+            (Factor::File(_), Some(array)) => Operand::Array(whole::read(&array)?),
         };
         self.step().map(|()| operand)
     }
@@ -243,7 +232,7 @@ impl MultiplyFiles {
         &self,
         alignment: &Alignment<'_>,
         dtype: DType,
-        scale: Option<f32>,
+        scale: Option<f64>,
     ) -> Result<Tensor> {
         let mut result = Tensor::zeros(dtype, &alignment.shape)?;
         let mut colour = result.view_mut();
@@ -255,12 +244,17 @@ impl MultiplyFiles {
                 alignment.alphas.iter().map(|alpha| opaque(alpha.dtype())).product();
             let scale = (opaque(dtype) / opaque_inputs) as f32;
             let second = others.first().cloned().unwrap_or(View::from_slice(&[1u8]));
-            let combine = self.multiply.clone().scale(scale).rounding(Rounding::NearestEven);
+            let combine =
+                self.multiply.clone().scale(scale).rounding(Rounding::NearestEven).offset(0);
             combine.run(first, &second, &mut colour.view_mut().slice(axis, last.., 1)?)?;
             colour = colour.slice(axis, ..last, 1)?;
         }
-        let [a, b] = &alignment.factors;
-        let multiply = scale.into_iter().fold(self.multiply.clone(), Multiply::scale);
+        let singles = alignment.singles(dtype);
+        let [a, b] = &[0, 1].map(|side| match &singles[side] {
+            Some(single) => single.as_view(),
+            None => alignment.factors[side].clone(),
+        });
+        let multiply = scale.into_iter().fold(self.multiply.clone(), Multiply::scale_f64);
         match &self.device {
             Some(device) => device(&multiply, [a, b], &mut colour)
                 .map_err(|cause| Error::new(ErrorKind::Device, cause.to_string()))?,
@@ -286,9 +280,9 @@ impl Factor {
     }
 }
 
-fn mask_scale(mask: &Image) -> Result<f32> {
+fn mask_scale(mask: &Image) -> Result<f64> {
     let has_greys = mask.colour()?.iter().any(|sample| sample > 1.0);
-    Ok(if has_greys { opaque(mask.dtype()).recip() as f32 } else { 1.0 })
+    Ok(if has_greys { opaque(mask.dtype()).recip() } else { 1.0 })
 }
 
 /// What the user would not expect of the images' metadata. `header` is the output's, if an image.

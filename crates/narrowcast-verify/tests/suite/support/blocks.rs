@@ -84,8 +84,11 @@ impl Job {
     pub fn builder(self, isa: Isa) -> Quantize {
         let Settings { rounding, offset, threads, .. } = self.settings;
         let builder = Quantize::new(self.scheme).scale_rule(self.rule).rounding(rounding);
-        let builder = self.amax.into_iter().fold(builder, Quantize::amax);
+        let amax = self.amax.filter(|_| self.scheme.needs_amax());
+        let builder = amax.into_iter().fold(builder, Quantize::amax);
         let builder = self.scale_dtype.into_iter().fold(builder, Quantize::scale_dtype);
+        let offset =
+            if let narrowcast::Rounding::Stochastic { .. } = rounding { offset } else { 0 };
         builder.offset(offset).threads(threads).isa(isa)
     }
 

@@ -23,6 +23,7 @@ pub struct Settings {
 macro_rules! configure {
     ($builder:expr, $settings:expr, $isa:expr) => {{
         let Settings { rounding, overflow, offset, threads } = $settings;
+        let offset = if let Rounding::Stochastic { .. } = rounding { offset } else { 0 };
         $builder.rounding(rounding).overflow(overflow).offset(offset).threads(threads).isa($isa)
     }};
 }

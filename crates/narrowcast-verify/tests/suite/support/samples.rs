@@ -24,7 +24,7 @@ pub fn types() -> impl Iterator<Item = DType> + Clone {
     DType::ALL.iter().copied()
 }
 
-/// The types that arithmetic takes and gives.
+/// The types that the kernels of arithmetic take and give.
 pub fn operand_types() -> Vec<DType> {
     types().filter(|&dtype| width(dtype) <= 16 || dtype == DType::F32).collect()
 }

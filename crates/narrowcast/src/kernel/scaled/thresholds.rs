@@ -36,7 +36,7 @@ impl Thresholds {
             let [low, high] = [code, code + 1].map(|code| Format::E2M1.decode(code as u64 % 8));
             (((low + high) as f32 / 2.0).to_bits() >> 16) as u16
         };
-        let midpoints = [std::array::from_fn::<u16, SCALE_RUN, _>(halfway); 256];
+        let midpoints = vec![std::array::from_fn::<u16, SCALE_RUN, _>(halfway); 256];
         let scales = every_scale(recipe.isa, scale_dtype);
         let inputs = [bytemuck::cast_slice(&midpoints), &scales[..]].map(Input::cached);
         let scaled = Recipe::cast(recipe.isa, DType::Bf16, recipe.source).with(
@@ -45,7 +45,7 @@ impl Thresholds {
             Factor::Last(global),
         );
         let [below, above] = [Rounding::Down, Rounding::Up].map(|rounding| {
-            let mut codes = [[0i16; SCALE_RUN]; 256];
+            let mut codes = vec![[0i16; SCALE_RUN]; 256];
             let output = Output::cached(bytemuck::cast_slice_mut(&mut codes));
             let io = Io::new(SCALE_RUN * 256, &inputs, BlockNoise::NONE, output);
             Kernel::new(&Recipe { rounding, ..scaled }).run(io);

@@ -41,7 +41,7 @@ pub(super) fn check_source(dtype: DType, role: &str) -> Result<()> {
     Ok(())
 }
 
-/// The largest finite magnitude in a tensor of f32, bf16 or f16.
+/// The largest finite magnitude in a tensor of floats of at most 32 bits.
 ///
 /// ```
 /// assert_eq!(narrowcast::amax(&[1.0f32, -3.0, f32::INFINITY])?, 3.0);
@@ -50,9 +50,14 @@ pub(super) fn check_source(dtype: DType, role: &str) -> Result<()> {
 ///
 /// # Errors
 ///
-/// Fails if `source` is not f32, bf16 or f16.
+/// Fails for any other type. [`Reduce::amax`](crate::Reduce::amax) takes f64 too.
 pub fn amax(source: &(impl AsView + ?Sized)) -> Result<f32> {
-    Quantize::new(Scheme::Fp8Tensor).find_amax(source)
+    let source = source.as_view();
+    if source.dtype().bits() > 8 {
+        return Quantize::new(Scheme::Fp8Tensor).find_amax(&source);
+    }
+    let mut largest = 0f32;
+    crate::Reduce::new().amax(&source, &mut largest).map(|()| largest)
 }
 
 /// Quantizes `source` with the scheme's default rule, to nearest-even.
@@ -150,7 +155,7 @@ impl Quantize {
     }
 
     /// Gives the [`amax`] of the whole tensor, where the input is a piece of it or shares its scale
-    /// with other tensors. Only a scheme that [needs it](Scheme::needs_amax) uses it.
+    /// with other tensors. A scheme that does not [need it](Scheme::needs_amax) refuses it.
     #[must_use]
     pub fn amax(self, amax: f32) -> Self {
         Self { amax: Some(amax), ..self }
@@ -322,6 +327,11 @@ impl Quantize {
             );
             check_source(dtype, "the scale type")?;
         }
+        ensure!(
+            self.amax.is_none() || scheme.needs_amax(),
+            Option,
+            "amax has no effect on {scheme}, which has no scale for the whole array; leave it out"
+        );
         let amax = self.amax.unwrap_or(0.0);
         ensure!(amax.is_finite() && amax >= 0.0, Option, "amax is a finite magnitude, not {amax}");
         Ok(())

@@ -137,6 +137,13 @@ pub(super) struct Arranged<'a> {
     pub sources: SmallVec<[Source<'a>; 2]>,
 }
 
+impl Arranged<'_> {
+    /// Whether the kernels of sums take these operands.
+    pub fn is_narrow(&self) -> bool {
+        self.sources.iter().all(|source| source.dtype().fits_f32())
+    }
+}
+
 /// `view` with `axis` moved to the end.
 pub(super) fn with_last(view: View<'_>, axis: usize) -> Result<View<'_>> {
     let order: PerAxis<usize> =

@@ -3,13 +3,12 @@
 //! Those values are exact, but their products need not be. So a plain sum is tried first, and stands
 //! if its error cannot change the result.
 
-use super::exact::ExactSum;
-use super::round::{Rounder, summing_sign};
 use crate::dtype::DType;
 use crate::exec::reduce::{Fetcher, Patch, Reducer};
 use crate::kernel::sum::{WIDEST_STEP, split_exactly};
 use crate::kernel::{BlockNoise, Kernel, Recipe};
 use crate::ops::Options;
+use crate::ops::exact::{ExactSum, Number, Numbers, Rounder, summing_sign};
 use crate::ops::quantize::RowDecoder;
 use crate::simd::dispatch;
 use crate::view::Source;
@@ -33,12 +32,21 @@ impl Reducer for DecodedSums<'_> {
         let is_shared = self.other.period().is_some_and(|period| self.terms.is_multiple_of(period));
         let (mut fetcher, mut others, mut parts) =
             (Fetcher::new(isa, self.other), Vec::new(), Vec::new());
+        let dtype = self.other.dtype();
+        let mut wide = (!dtype.fits_f32()).then(|| Numbers::new(isa, dtype));
         move |patch, totals| {
             let count = patch.terms.len();
             others.resize(count, 0f64);
             self.rows.for_each(patch.results.clone(), &patch.terms, &mut |row, values| {
+                let start = row * self.terms + patch.terms.start;
+                let total = &mut totals[row - patch.results.start];
+                if let Some(wide) = &mut wide {
+                    wide.load(count, fetcher.run(start..start + count, 0));
+                    return values[..count].iter().enumerate().for_each(|(index, &value)| {
+                        total.add_number(Number::of_f64(sign * value).times(wide.exact(index)));
+                    });
+                }
                 if row == patch.results.start || !is_shared {
-                    let start = row * self.terms + patch.terms.start;
                     let bytes = fetcher.run(start..start + count, 0);
                     widen.run_cached(
                         count,
@@ -47,7 +55,7 @@ impl Reducer for DecodedSums<'_> {
                         bytemuck::cast_slice_mut(&mut others),
                     );
                 }
-                let (total, others) = (&mut totals[row - patch.results.start], &others[..]);
+                let others = &others[..];
                 let [sum, magnitude] = dispatch!(isa, _simd => plain_sums(values, others));
                 let error = magnitude * (count + 32) as f64 * 2.0 * f64::EPSILON;
                 if !sum.is_finite()

@@ -1,6 +1,7 @@
 //! The largest finite magnitude along axes.
 
 use super::axes::Arranged;
+use super::plain::PlainMaxima;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::exec::reduce::{Fetcher, Order, Patch, Reducer};
@@ -45,9 +46,17 @@ pub(super) fn run(
     arranged: &Arranged<'_>,
     output: &mut ViewMut<'_>,
 ) -> Result<()> {
-    let kernel = Kernel::new(&options.cast(DType::F32, output.dtype())?);
+    let has_kernel = matches!(arranged.sources[0].dtype(), DType::F32 | DType::Bf16 | DType::F16);
+    let found = if has_kernel { DType::F32 } else { DType::F64 };
+    let kernel = Kernel::new(&options.cast(found, output.dtype())?);
     let indices = options.row_major_indices(output.shape())?;
     let target = (output, options.rounding, indices);
+    if !has_kernel {
+        return arranged.reduction.run(&PlainMaxima(arranged), target, &|values, noise, output| {
+            let input = Input::cached(bytemuck::cast_slice(values));
+            kernel.run(Io::new(values.len(), &[input], noise, output));
+        });
+    }
     arranged.reduction.run(&Maxima(arranged), target, &|codes, noise, output| {
         let mut values = codes.to_vec();
         magnitudes(arranged.sources[0].dtype(), &mut values);

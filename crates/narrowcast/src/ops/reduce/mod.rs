@@ -2,23 +2,25 @@
 
 mod axes;
 mod decoded;
-mod exact;
 mod maxima;
 mod parts;
-mod round;
+mod plain;
 mod scales;
 mod sums;
 
+use narrowcast_core::Overflow;
+
 use self::axes::{Arranged, Axes, with_last};
 use self::decoded::DecodedSums;
-use self::round::Rounder;
+use self::plain::PlainSums;
 use self::scales::Scales;
 use self::sums::Sums;
+use super::exact::{Rounder, summing_sign};
 use super::options::option_methods;
-use super::quantize::check_source;
 use super::{Cast, Dequantize, Options, Quantized};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
+use crate::exec::reduce::Write;
 use crate::view::{AsView, AsViewMut, PerAxis, View, ViewMut};
 
 /// The exact sum of all elements, rounded once to nearest-even into a `target` of one element.
@@ -119,9 +121,7 @@ impl Reduce {
     ///
     /// - an axis does not exist, or is named twice;
     /// - `target` does not have the shape of the result;
-    /// - `source` is not an 8- or 16-bit integer or a float of at most 32 bits;
-    /// - the overflow policy is to wrap, or the [`tile`](Self::tile) does not lie within its whole
-    ///   array.
+    /// - the overflow policy is to wrap, or [an option is wrong](crate::Error#wrong-options).
     pub fn sum(
         &self,
         source: &(impl AsView + ?Sized),
@@ -222,7 +222,7 @@ impl Reduce {
     /// # Errors
     ///
     /// Fails if an axis does not exist or is named twice, if `target` does not have the shape of
-    /// the result, if `source` is not f32, bf16 or f16, or if [an option is
+    /// the result, if `source` is not of a float type, or if [an option is
     /// wrong](crate::Error#wrong-options).
     pub fn amax(
         &self,
@@ -255,12 +255,6 @@ impl Reduce {
         Ok(self.find_axes(shape, None)?.0.kept_shape().collect())
     }
 
-    /// The type of a sum of products of `factors` where none is asked for.
-    #[doc(hidden)]
-    pub fn default_dtype(factors: &[DType]) -> DType {
-        if factors.iter().any(|dtype| dtype.is_float()) { DType::F32 } else { DType::I64 }
-    }
-
     /// Also gives the place of the reduced axis in each of two operands.
     fn find_axes(&self, a: &[usize], b: Option<&[usize]>) -> Result<(Axes, Option<[usize; 2]>)> {
         match b {
@@ -282,7 +276,6 @@ impl Reduce {
         let (axes, places) = self.find_axes(a.shape(), b.map(View::shape))?;
         let (mut copies, mut views) = ([None, None], smallvec::SmallVec::<[View<'_>; 2]>::new());
         for (index, (view, copy)) in [a].into_iter().chain(b).zip(&mut copies).enumerate() {
-            view.dtype().check_operand()?;
             let (place, last) = (places.map(|places| places[index]), view.rank().wrapping_sub(1));
             let reduces_last =
                 place.map_or(axes.reduced.last() == Some(&true), |place| place == last);
@@ -329,15 +322,31 @@ impl Reduce {
     ) -> Result<()> {
         let options = &self.options;
         axes.check_output(output.shape())?;
-        let rounder = Rounder::new(options, output.dtype(), axes.terms(), divisor)?;
-        let (sums, indices) = (
-            Sums::new(options, arranged, scales, Some(&rounder)),
-            options.row_major_indices(output.shape())?,
+        let rounder = self.rounder(output.dtype(), axes.terms(), divisor)?;
+        let indices = options.row_major_indices(output.shape())?;
+        let (target, reduction) = ((output, options.rounding, indices), arranged.reduction);
+        let write: Write<'_, _> = &|sums, noise, output| rounder.write(sums, noise, output);
+        if arranged.is_narrow() {
+            return reduction.run(
+                &Sums::new(options, arranged, scales, Some(&rounder)),
+                target,
+                write,
+            );
+        }
+        reduction.run(
+            &PlainSums { arranged, scales, sign: summing_sign(options.rounding) },
+            target,
+            write,
+        )
+    }
+
+    fn rounder(&self, target: DType, terms: usize, divisor: f64) -> Result<Rounder> {
+        ensure!(
+            self.options.overflow != Overflow::Wrap,
+            Option,
+            "a sum does not wrap; use the overflow policy standard or saturate"
         );
-        let target = (output, options.rounding, indices);
-        arranged
-            .reduction
-            .run(&sums, target, &|sums, noise, output| rounder.write(sums, noise, output))
+        Rounder::new(&self.options, target, terms, divisor)
     }
 
     fn dot_codes(
@@ -363,7 +372,7 @@ impl Reduce {
         let (options, stand_in) = (&self.options, View::scalar(&0u8).broadcast(shape)?);
         self.arranged(&stand_in, Some(b), true, |axes, Arranged { reduction, sources }| {
             axes.check_output(output.shape())?;
-            let rounder = &Rounder::new(options, output.dtype(), axes.terms(), 1.0)?;
+            let rounder = &self.rounder(output.dtype(), axes.terms(), 1.0)?;
             let rows = rows.decoder(options.execution.isa, &axes.result_shape())?;
             let sums =
                 DecodedSums { options, rows, other: &sources[1], terms: axes.terms(), rounder };
@@ -375,7 +384,8 @@ impl Reduce {
     }
 
     fn find_maxima(&self, source: View<'_>, output: &mut ViewMut<'_>) -> Result<()> {
-        check_source(source.dtype(), "the input of amax")?;
+        let dtype = source.dtype();
+        ensure!(dtype.is_float(), Type, "amax takes a float type, not {dtype}; cast it first");
         self.arranged(&source, None, false, |axes, arranged| {
             axes.check_output(output.shape())?;
             maxima::run(&self.options, arranged, output)

@@ -3,8 +3,6 @@
 use std::ops::Range;
 
 use super::axes::Arranged;
-use super::exact::ExactSum;
-use super::round::{Rounder, summing_sign};
 use super::scales::{ScaleReader, Scales};
 use crate::exec::cut;
 use crate::exec::reduce::{Fetcher, Order, Patch, ROW_TERMS, Reducer, Reduction};
@@ -13,6 +11,7 @@ use crate::kernel::sum::{
     Accuracy, Adder, Partials, ROWS_AT_ONCE, Rows, WIDEST_STEP, skip, split_exactly,
 };
 use crate::ops::Options;
+use crate::ops::exact::{ExactSum, Rounder, summing_sign};
 use crate::simd::{INPUTS, Input, PREFETCH};
 use crate::view::Source;
 

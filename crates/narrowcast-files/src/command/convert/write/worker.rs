@@ -102,12 +102,12 @@ impl Buffers {
         tile: &Tile,
         write: &mut WritePart,
     ) -> Result<Loss> {
-        let cast = &Cast::new()
-            .rounding(context.settings.rounding_of(step))
-            .overflow(context.settings.overflow.unwrap_or_default())
-            .tile(&tile.origin, &tile.whole)
-            .threads(1)
-            .isa(context.isa);
+        let rounding = context.settings.rounding_of(step);
+        let mut cast = Cast::new().rounding(rounding).threads(1).isa(context.isa);
+        if let narrowcast::Rounding::Stochastic { .. } = rounding {
+            cast = cast.tile(&tile.origin, &tile.whole);
+        }
+        let cast = &cast.overflow(context.settings.overflow.unwrap_or_default());
         let mut target = scratch(&mut self.data, dtype, &tile.shape)?;
         let loss = match context.device {
             None => cast.measure(source, &mut target)?,
@@ -130,8 +130,10 @@ impl Buffers {
     ) -> Result<Loss> {
         let &Context { settings, isa, .. } = context;
         let mut quantize = Quantize::new(scheme).rounding(settings.rounding_of(step));
-        quantize = quantize.tile(&tile.origin, &tile.whole).threads(1).isa(isa);
-        quantize = quantize.scale_rule(settings.scale_rule_of(scheme));
+        quantize = quantize.scale_rule(settings.scale_rule_of(scheme)).threads(1).isa(isa);
+        if let narrowcast::Rounding::Stochastic { .. } = settings.rounding_of(step) {
+            quantize = quantize.tile(&tile.origin, &tile.whole);
+        }
         quantize = match step.amax {
             Amax::Unused => quantize,
             Amax::OfGroup(group) => quantize.amax(context.amaxes[&group]),
