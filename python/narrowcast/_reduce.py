@@ -4,6 +4,8 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from . import _inputs, _native, _numbers
 from ._native import Options, make_options
 from ._quantize import Quantized, read_parts
@@ -174,6 +176,9 @@ def _reduce(
     out: Array,
     options: Options,
 ) -> Array:
+    if out is None and type(operands[0]) is type(operands[-1]) is np.ndarray:
+        # Plain arrays need no adapting, which would take most of a small call.
+        return _native.reduce(name, operands, axes, bool(keepdims), dtype, None, options)[()]
     _refuse_quantized(*operands)
     is_lazy = any(map(_inputs.is_dask, operands))
 

@@ -221,9 +221,10 @@ def test_loss():
     report = nc.loss(x, "f16")
     counts = report.count, report.overflowed, report.underflowed, report.nan, report.infinite
     assert counts == (8, 2, 1, 1, 1)
-    assert report.max_abs_error == 1
-    assert report.sqnr_db == pytest.approx(10 * np.log10(2049**2 + 9))
+    assert (report.max_abs_error, report.sqnr_db) == (np.inf, -np.inf)
+    assert nc.loss(x[2:], "f16").max_abs_error == 1
+    assert nc.loss(x[2:], "f16").sqnr_db == pytest.approx(10 * np.log10(2049**2 + 9))
     assert repr(report).startswith("Loss(count=8, overflowed=2, ")
-    assert nc.loss(x, "f16", overflow="saturate").max_abs_error == 1e5 - 65504
+    assert nc.loss(x[:4], "f16", overflow="saturate").max_abs_error == 1e5 - 65504
     assert nc.loss(x[:4], "f16").merge(nc.loss(x[4:], "f16")) == report != nc.Loss()
     assert pickle.loads(pickle.dumps(report)) == copy.copy(report) == report
