@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from . import _native, _quantize, _reduce
+from . import _cuda, _native, _quantize, _reduce
 from ._autograd import check_gradient
 from ._quantize import Quantized
 from ._torch import torch_dtype
@@ -61,8 +61,15 @@ def _values_shape(scheme: str, codes: Sequence[int]) -> tuple[int, ...]:
 
 
 def _run(name: str, inputs: list[torch.Tensor], halves: list[int], call: str) -> list[torch.Tensor]:
-    with torch.no_grad():
-        result = _FUNCTIONS[name](**_arguments(json.loads(call), inputs, halves))
+    arguments, seed = _arguments(json.loads(call), inputs, halves), None
+    if isinstance(arguments.get("seed"), torch.Tensor):
+        seed, arguments["seed"] = arguments["seed"], 0
+    token = _cuda.graph_seed.set(seed)
+    try:
+        with torch.no_grad():
+            result = _FUNCTIONS[name](**arguments)
+    finally:
+        _cuda.graph_seed.reset(token)
     if not isinstance(result, Quantized):
         return [result]
     global_scale = [] if result.global_scale is None else [result.global_scale]
@@ -235,9 +242,11 @@ def _stand_in(name: str, operator: Any) -> Callable[..., Any]:
             for key in keys
         ]
         if given.get("rounding", "").lower() == "stochastic" and given.get("seed") is None:
-            # Drawn in the graph, so that the compiler neither merges nor repeats calls.
-            keys, numbers = [*keys, "seed"], [*numbers, "seed"]
-            inputs.append(torch.randint(2**63 - 1, (), device="cpu"))
+            # Drawn in the graph, so that the compiler neither merges nor repeats calls. On a GPU
+            # it stays a tensor, which a CUDA graph draws again in each replay.
+            gpus = [x.device for x in inputs if x.is_cuda]
+            keys, numbers = [*keys, "seed"], numbers if gpus else [*numbers, "seed"]
+            inputs.append(torch.randint(2**63 - 1, (), device=gpus[0] if gpus else "cpu"))
         tensors = inputs if out is None else [*inputs, out]
         is_tracked = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
         if is_tracked and not (passes_gradient and out is None):

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ _DEVICE_TYPES = (2, 13)
 #: The null handle. DLPack and `__cuda_array_interface__` call that stream 1.
 _DEFAULT_STREAM = 0
 _PLAIN_TYPES = frozenset([np.ndarray, int, float, list, type(None)])
+#: The seed that a compiled graph has drawn on the GPU for the running call. It stays there.
+graph_seed: ContextVar[Array] = ContextVar("graph_seed", default=None)
 
 
 def has_any(*arguments: object) -> bool:
@@ -54,7 +57,7 @@ def _current_stream(x: Array, number: int) -> int | None:
 class _Call:
     """Where one call runs. Its results are tensors if any of its arrays is one."""
 
-    def __init__(self, arrays: Sequence[Array]) -> None:
+    def __init__(self, arrays: Sequence[Array], options: Options | None = None) -> None:
         numbers = [_device_number(x) for x in arrays]
         if numbers[0] is None or len(set(numbers)) > 1:
             pairs = zip(arrays, numbers, strict=True)
@@ -74,7 +77,23 @@ class _Call:
         self._stream = stream or _DEFAULT_STREAM
         # Kept until the call has finished.
         self._loans: list[CudaArray] = []
-        self.queue = CudaQueue(self._number, self._stream)
+        is_tensor = _inputs.is_tensor(self._like)
+        scratch = functools.partial(_scratch, self._like) if is_tensor else None
+        self.queue = CudaQueue(self._number, self._stream, scratch, None)
+        if options and options.is_stochastic and (seed := self._device_seed(options)) is not None:
+            self._loans.append(_read_tensor(seed))
+            self.queue = CudaQueue(self._number, self._stream, scratch, self._loans[-1])
+
+    def _device_seed(self, options: Options) -> Array:
+        """The seed on the GPU, if the call needs one. Each replay of a graph draws it afresh."""
+        if options.has_given_seed or not self.queue.is_capturing():
+            return graph_seed.get()
+        if not _inputs.is_tensor(self._like):
+            raise ValueError(
+                "each replay of this CUDA graph would round with the same random bits; pass "
+                "PyTorch's tensors, round outside the graph, or pass seed= to repeat the bits"
+            )
+        return self._like.new_empty([], dtype=_torch.torch_dtype(np.dtype(np.int64))[0]).random_()
 
     def read(self, x: Array) -> CudaArray:
         if _inputs.is_tensor(x):
@@ -112,6 +131,13 @@ class _Call:
         if self._waits:
             self.queue.wait()
         return [result.owner for result in results]
+
+
+def _scratch(like: Array, length: int) -> CudaArray:
+    """Bytes from PyTorch's allocator, which may hold all the free memory that the GPU has."""
+    import torch
+
+    return _read_tensor(like.new_empty([length], dtype=torch.uint8))
 
 
 def _place(x: Array, number: int | None) -> str:
@@ -162,7 +188,7 @@ def elementwise(
     ):
         raise TypeError("a GPU has no f64 arithmetic; pass float(x), which is read as f32")
     pairs = list(zip(operands, numbers, strict=True))
-    call = _Call([*(x for x, number in pairs if number is None), *_given(out)])
+    call = _Call([*(x for x, number in pairs if number is None), *_given(out)], options)
     inputs = [call.read(x) if number is None else number for x, number in pairs]
     result = call.queue.apply(call.empty, name, inputs, scale, dtype, call.write(out), options)
     return call.finish(result)[0]
@@ -170,14 +196,14 @@ def elementwise(
 
 def quantize(x: Array, method: Method, amax: float | None, options: Options) -> list[Array]:
     """The codes, the scales, and the global scale if there is one."""
-    call = _Call([x])
+    call = _Call([x], options)
     return call.finish(*call.queue.quantize(call.empty, call.read(x), method, amax, options))
 
 
 def fake_quantize(
     x: Array, method: Method, amax: float | None, dtype: Format, out: Array, options: Options
 ) -> Array:
-    call = _Call(_given(x, out))
+    call = _Call(_given(x, out), options)
     source, target = call.read(x), call.write(out)
     result = call.queue.fake_quantize(call.empty, source, method, amax, dtype, target, options)
     return call.finish(result)[0]

@@ -70,6 +70,8 @@ class Options:
     def tile(self) -> Tile | None: ...
     @property
     def is_stochastic(self) -> bool: ...
+    @property
+    def has_given_seed(self) -> bool: ...
     def for_chunk(self, tile: Tile | None) -> Options: ...
 
 @final
@@ -319,7 +321,14 @@ _Empty: TypeAlias = Callable[[np.dtype[Any], list[int]], CudaArray]
 
 @final
 class CudaQueue:
-    def __new__(cls, number: int, stream: int) -> CudaQueue: ...
+    def __new__(
+        cls,
+        number: int,
+        stream: int,
+        scratch: Callable[[int], CudaArray] | None,
+        seed: CudaArray | None,
+    ) -> CudaQueue: ...
+    def is_capturing(self) -> bool: ...
     def apply(
         self,
         empty: _Empty,

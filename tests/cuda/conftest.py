@@ -35,6 +35,27 @@ def pytorch(gpu, monkeypatch):
     return libraries.Played(gpu, libraries.PosingTensor)
 
 
+def _real(name):
+    if "CUDA_STAND_IN" in os.environ:
+        pytest.skip(f"{name} needs NVIDIA's own driver")
+    return pytest.importorskip(name)
+
+
+@pytest.fixture
+def cupy(gpu):
+    import libraries
+
+    return libraries.RealCupy(gpu, _real("cupy"))
+
+
+@pytest.fixture
+def jax(gpu, monkeypatch):
+    import libraries
+
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    return libraries.RealJax(gpu, _real("jax"))
+
+
 @pytest.fixture(params=["pytorch", "exchanging", "NumpyLike", "Standard"])
 def library(request, gpu):
     """Each library, working on a stream of its own, which must get back all that it lends."""

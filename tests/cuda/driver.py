@@ -73,7 +73,7 @@ class Memory:
 
     def __init__(self, gpu, contents):
         self.gpu, self.twin = gpu, np.array(contents, order="C")
-        self.address = gpu.allocate(self.twin.nbytes)
+        self.address, self.cached = gpu.allocate(self.twin.nbytes), []
         weakref.finalize(self, gpu.free, self.address).atexit = False
         gpu.copy("HtoD", self.address, self.twin.ctypes.data, self.twin.nbytes)
 

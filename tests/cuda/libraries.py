@@ -154,10 +154,46 @@ class PosingTensor(torch.Tensor):
 
     def new_empty(self, shape, dtype):
         memory = Memory(self.memory.gpu, nc.from_torch(torch.empty(shape, dtype=dtype)))
+        # PyTorch's allocator keeps what is freed, so it does not wait for the device as this would.
+        self.memory.cached.append(memory)
         return PosingTensor(memory, memory.twin)
+
+    def random_(self):
+        self.view[...] = torch.empty(self.shape, dtype=self.dtype).random_().numpy()
+        self.memory.gpu.copy("HtoD", self.data_ptr(), self.view.ctypes.data, self.view.nbytes)
+        return self
 
     def detach(self):
         return PosingTensor(self.memory, self.view)
+
+
+class RealCupy:
+    def __init__(self, gpu, cupy):
+        self.gpu, self.cupy, self.kind = gpu, cupy, cupy.ndarray
+
+    @contextlib.contextmanager
+    def on_new_stream(self):
+        with self.cupy.cuda.Device(self.gpu.number), self.cupy.cuda.Stream(non_blocking=True):
+            yield
+
+    def put(self, values, transform=lambda x: x):
+        return transform(self.cupy.asarray(np.array(values, order="C")))
+
+    def get(self, array):
+        return array.get()
+
+
+class RealJax:
+    def __init__(self, gpu, jax):
+        self.jax, self.kind, self.device = jax, jax.Array, jax.devices("cuda")[gpu.number]
+        self.on_new_stream = lambda: jax.enable_x64(True)
+
+    def put(self, values, transform=lambda x: x):
+        return transform(self.jax.device_put(values, self.device))
+
+    def get(self, array):
+        assert array.device == self.device
+        return np.asarray(array)
 
 
 class RealTorch:

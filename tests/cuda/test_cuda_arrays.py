@@ -106,6 +106,49 @@ def test_a_call_does_not_wait_unless_the_stream_is_unknown(library, gpu):
     assert_same_bits(library.get(kept[0]), nc.fake_quantize(X, "nvfp4"))
 
 
+@pytest.mark.parametrize("name", ["cupy", "jax"])
+def test_real_libraries(request, name):
+    """With the types that both of them have."""
+    library = request.getfixturevalue(name)
+    with library.on_new_stream():
+        check(library, nc.cast, X, dtype="f16", **STOCHASTIC)
+        check(library, nc.cast, normal(600, 512), dtype="f16")
+        check(library, nc.multiply, PIXELS, PIXELS[0], scale=1 / 255)
+        check(library, nc.fma, X, -1e-3, X.astype(np.float16), dtype="f16")
+        check(library, nc.fake_quantize, X, scheme="nvfp4")
+        quantized = nc.quantize(library.put(X, lambda x: x.T), "mxfp4")
+        assert_same_bits(library.get(nc.dequantize(quantized)), nc.fake_quantize(X.T, "mxfp4"))
+
+
+def test_pytorch_lends_the_scratch_memory(pytorch):
+    x, is_real = pytorch.put(X[:, :6]), "CUDA_STAND_IN" not in os.environ
+    if is_real:
+        torch.cuda.reset_peak_memory_stats(x.device)
+    nc.cast(x.T if is_real else type(x)(x.memory, x.view.T), out=x)
+    if is_real:
+        assert torch.cuda.max_memory_allocated(x.device) > torch.cuda.memory_allocated(x.device)
+    else:
+        assert [memory.twin.nbytes for memory in x.memory.cached] == [6 * 6 * 4]
+    assert_same_bits(pytorch.get(x), X[:, :6].T)
+
+
+def test_during_a_capture_a_seed_is_drawn_on_the_device(library, monkeypatch):
+    if "CUDA_STAND_IN" not in os.environ:
+        pytest.skip("test_cuda_graphs.py has real captures")
+    monkeypatch.setenv("CUDA_STAND_IN_QUIRK", "says-it-captures")
+    check(library, nc.cast, X, dtype="bf16", **STOCHASTIC)
+    if not issubclass(library.kind, torch.Tensor):
+        with pytest.raises(ValueError, match="same random bits"):
+            nc.cast(library.put(X), "bf16", rounding="stochastic")
+        return
+    torch.manual_seed(6)
+    # The first is drawn on the host, before the call knows of the capture.
+    _, seed = [int(torch.empty([], dtype=torch.int64).random_()) for _ in range(2)]
+    torch.manual_seed(6)
+    got = library.get(nc.cast(library.put(X), "bf16", rounding="stochastic"))
+    assert_same_bits(got, nc.cast(X, "bf16", rounding="stochastic", seed=seed))
+
+
 def test_a_tensor_beside_another_librarys_array(pytorch, gpu):
     other = Played(gpu, Standard)
     with pytorch.on_new_stream():

@@ -31,7 +31,7 @@ OPERATORS = {"add": torch.add, "subtract": torch.sub, "divide": torch.div}
 
 def ours(work: str, detail: str, mode: str, inputs: list[torch.Tensor]) -> Call:
     a, b, c = inputs
-    options: dict[str, Any] = {"rounding": mode, "seed": 1}
+    options: dict[str, Any] = {"rounding": mode, "seed": 1 if mode == "stochastic" else None}
     if work == "dequantize":
         return partial(nc.dequantize, nc.quantize(a, detail), a.dtype)
     if work == "multiply":
@@ -83,8 +83,8 @@ def peer(work: str, detail: str, mode: str, inputs: list[torch.Tensor]) -> Call 
         return None
     function = {
         "quantize": quantize,
-        "dequantize": lambda q: q.dequantize(),
-        "fake_quantize": lambda x: quantize(x).dequantize(),
+        "dequantize": lambda q: q.dequantize(a.dtype),
+        "fake_quantize": lambda x: quantize(x).dequantize(x.dtype),
     }[work]
     # torchao is meant to be compiled. On the CPU that would only slow this check down.
     torch.compiler.reset()

@@ -1,6 +1,8 @@
 //! Rates on resident data, beside a device-to-device copy, the Python package, PyTorch and torchao.
 //!
-//! `cargo bench -p narrowcast-gpu --bench gpu_speed -- DEVICE [LOG2_ELEMENTS]`
+//! `cargo bench -p narrowcast-gpu --bench gpu_speed -- DEVICE [LOG2_ELEMENTS [WORDS...]]`
+//!
+//! With `WORDS`, only the jobs run whose names contain one of them.
 
 use std::collections::HashMap;
 use std::error::Error;
@@ -17,6 +19,8 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const CALLS_PER_SAMPLE: u32 = 10;
 const SAMPLES: usize = 7;
+/// The share of a copy's speed that every job should reach.
+const TARGET: f64 = 0.9;
 /// Inputs are matrices, and repeat after this many elements.
 const COLUMNS: usize = 1 << 12;
 const NEAREST: Rounding = Rounding::NearestEven;
@@ -66,6 +70,9 @@ impl Job {
             );
         }
         for scheme in [Scheme::Mxfp8, Scheme::Nvfp4] {
+            jobs.extend(
+                [Work::Quantize, Work::Dequantize].map(|work| Self(work(scheme), F32, NEAREST)),
+            );
             jobs.push(Self(Work::Quantize(scheme), Bf16, STOCHASTIC));
             jobs.push(Self(Work::FakeQuantize(scheme), Bf16, NEAREST));
         }
@@ -85,11 +92,6 @@ impl Job {
             Work::FakeQuantize(scheme) => ("fake_quantize", scheme.to_string()),
         };
         format!("{work} {} {detail} {}", self.1, self.2.name())
-    }
-
-    /// The share of a copy's speed that it should reach.
-    fn target(self) -> f64 {
-        if matches!(self.0, Work::Quantize(_) | Work::FakeQuantize(_)) { 0.6 } else { 0.9 }
     }
 }
 
@@ -185,7 +187,11 @@ impl Bench {
 }
 
 /// For each job's name, the seconds of the Python package and of the best peer. NaN means none.
-fn time_python(device: DeviceId, [rows, columns]: [usize; 2]) -> HashMap<String, [f64; 2]> {
+fn time_python(
+    device: DeviceId,
+    [rows, columns]: [usize; 2],
+    jobs: &[Job],
+) -> HashMap<String, [f64; 2]> {
     if !matches!(device, DeviceId::Cuda(_)) {
         println!("Python is left out: its arrays are on CUDA devices only.");
         return HashMap::new();
@@ -193,7 +199,7 @@ fn time_python(device: DeviceId, [rows, columns]: [usize; 2]) -> HashMap<String,
     let sizes = [rows, columns, CALLS_PER_SAMPLE as usize, SAMPLES].map(|size| size.to_string());
     let mut python = Command::new("python3");
     python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/python_times.py"));
-    python.arg(device.to_string()).args(sizes).args(Job::all().into_iter().map(Job::name));
+    python.arg(device.to_string()).args(sizes).args(jobs.iter().map(|job| job.name()));
     let output = python.stderr(std::io::stderr()).output().ok();
     let Some(output) = output.filter(|output| output.status.success()) else {
         println!("Python is left out: python3 could not run narrowcast and PyTorch on {device}.");
@@ -217,20 +223,22 @@ fn main() -> Result<()> {
     if !(18..=34).contains(&log2) {
         return Err("LOG2_ELEMENTS must be from 18 to 34".into());
     }
+    let (words, mut jobs) = (Vec::from_iter(arguments), Job::all());
+    jobs.retain(|job| words.is_empty() || words.iter().any(|word| job.name().contains(word)));
     let device = Device::open(name.parse()?).map_err(|error| error.to_string())?;
     let (info, shape) = (device.info().clone(), [(1 << log2) / COLUMNS, COLUMNS]);
     println!("2^{log2} elements on {} ({}). A ratio above 1 is faster.", info.id(), info.name());
-    let (python, bench) = (time_python(info.id(), shape), Bench { device, shape });
+    let (python, bench) = (time_python(info.id(), shape, &jobs), Bench { device, shape });
 
     println!("\n| Job | GB/s | Of a copy | From Python | Python against its peer | Target |");
     println!("|---|---|---|---|---|---|");
-    let (jobs, mut misses) = (Job::all(), 0);
+    let mut misses = 0;
     for &job in &jobs {
         let ((seconds, bytes), name) = (bench.time(job)?, job.name());
         let copy = bench.time_copy(bytes)?;
         let [ours, peer] = python.get(&name).copied().unwrap_or([f64::NAN; 2]);
         let ratios = [copy / seconds, copy / ours, peer / ours];
-        let misses_target = ratios[0] < job.target() || ratios[1] < job.target() || ratios[2] < 1.0;
+        let misses_target = ratios[0] < TARGET || ratios[1] < TARGET || ratios[2] < 1.0;
         misses += usize::from(misses_target);
         let shown = ratios.map(|it| if it.is_nan() { "    -".into() } else { format!("{it:5.2}") });
         let (rate, verdict) =

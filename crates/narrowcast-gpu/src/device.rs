@@ -48,8 +48,8 @@ struct Shared {
 impl Device {
     /// Opens an OpenCL or CUDA device.
     ///
-    /// The first time that a process opens a device, a few hundred hard cases are compared with the
-    /// CPU. A device that gives other bits is refused with [`ErrorKind::SelfTest`].
+    /// The first time that a process opens a device, hard cases are compared with the CPU.
+    /// A device that gives other bits is refused with [`ErrorKind::SelfTest`].
     ///
     /// ```
     /// use narrowcast_gpu::{Device, DeviceId, ErrorKind};

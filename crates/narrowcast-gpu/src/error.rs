@@ -10,13 +10,15 @@ pub enum ErrorKind {
     NoDriver,
     /// The driver has no device with that number.
     NoDevice,
-    /// The device could not give the CPU's bits.
+    /// The device lacks subnormals, infinity and NaN, rounding to nearest or little-endian memory, or
+    /// its queue runs commands out of order.
     Unsupported,
-    /// There is too little memory.
+    /// There is too little memory, or a tensor is larger than OpenCL's largest buffer.
     Memory,
-    /// A tensor belongs to another [`Device`](crate::Device).
+    /// A tensor belongs to another [`Device`](crate::Device), or to another opening or queue of the
+    /// same one.
     DifferentDevices,
-    /// A shape, layout, type or option that the CPU refuses too.
+    /// A shape, layout, type or option is wrong.
     Operand,
     /// The driver reported a failure.
     Driver,

@@ -10,6 +10,24 @@ use crate::host::cuda::Cuda;
 use crate::host::opencl::OpenCl;
 use crate::{Device, DeviceTensor, Error, ErrorKind, Result, self_test};
 
+/// An address, and what keeps the memory there.
+#[doc(hidden)]
+pub type Loan = (u64, Box<dyn Any + Send + Sync>);
+type Allocate = dyn Fn(usize) -> std::result::Result<Loan, String> + Send + Sync;
+
+/// What the library that owns a CUDA stream supplies besides. It serves the Python package, and may
+/// change in any release.
+#[doc(hidden)]
+#[derive(Default)]
+pub struct CudaLender {
+    /// Gives this many bytes of scratch memory, which work that is already on the stream may still
+    /// use after their keeper is dropped. Without it, the memory comes from the driver.
+    pub allocate: Option<Box<Allocate>>,
+    /// The aligned address of a seed on the device, which stochastic rounding reads in place of its
+    /// own. It stays there until the work is done.
+    pub seed_address: Option<u64>,
+}
+
 impl Device {
     /// This CUDA device with its work queued on `stream`, a `CUstream` or `cudaStream_t`. Null is the
     /// legacy default stream. The two share their compiled kernels, but not their tensors.
@@ -26,7 +44,27 @@ impl Device {
     /// uses. It outlives the result and every tensor that is made with the result.
     pub unsafe fn on_cuda_stream(&self, stream: *mut c_void) -> Result<Self> {
         // SAFETY: the caller's promise.
-        Ok(self.with_host(Box::new(unsafe { self.back_end::<Cuda>("CUDA")?.on_stream(stream) })))
+        unsafe { self.on_lent_cuda_stream(stream, CudaLender::default()) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`on_cuda_stream`](Self::on_cuda_stream), and `lender` keeps the promises of its fields.
+    #[doc(hidden)]
+    pub unsafe fn on_lent_cuda_stream(
+        &self,
+        stream: *mut c_void,
+        lender: CudaLender,
+    ) -> Result<Self> {
+        let cuda = self.back_end::<Cuda>("CUDA")?;
+        // SAFETY: the caller's promise.
+        Ok(self.with_host(Box::new(unsafe { cuda.on_stream(stream, lender) })))
+    }
+
+    /// Whether this CUDA device's stream records its work in a graph.
+    #[doc(hidden)]
+    pub fn is_capturing(&self) -> Result<bool> {
+        self.back_end::<Cuda>("CUDA")?.is_capturing()
     }
 
     /// A tensor over the CUDA memory at `pointer`, from which the offset of `layout` counts. Nothing

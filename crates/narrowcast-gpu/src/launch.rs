@@ -16,6 +16,8 @@ pub(crate) const VECTOR_BYTES: u64 = 16;
 pub(crate) const GROUP_SIZE: usize = 256;
 /// Within every driver's limit on a grid, and the kernel's 32-bit count.
 const THREADS_PER_LAUNCH: u64 = 1 << 30;
+/// The sizes of a group that shares a rectangle. Some drivers compile a kernel again for each.
+const SHARING_GROUPS: [u64; 3] = [64, 128, GROUP_SIZE as u64];
 
 /// A family of kernels. The source knows it by this name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,6 +25,7 @@ pub(crate) enum Operation {
     Copy,
     Cast,
     Arithmetic,
+    Dequantize,
     Math,
     /// The scale of a whole tensor, from its largest magnitude.
     TensorScale,
@@ -39,7 +42,9 @@ pub(crate) enum Traversal {
     Elements,
     /// In vectors of this many elements.
     Vectors(u64),
-    /// In squares with this side, which a group transposes.
+    /// In squares of this many vectors with as many elements, which a thread transposes.
+    Squares(u64),
+    /// In tiles with this side, which a group transposes one element at a time.
     Tiles(u64),
     /// In runs of up to `len` elements, which move as vectors or one element at a time.
     Runs { len: u64, in_vectors: bool },
@@ -50,6 +55,7 @@ pub(crate) enum Traversal {
 pub(crate) struct Variant {
     pub(crate) operation: Operation,
     pub(crate) traversal: Traversal,
+    pub(crate) has_seed_in_memory: bool,
     /// `None` for the general kernel, which reads all of it from its arguments.
     pub(crate) special: Option<Special>,
 }
@@ -57,19 +63,66 @@ pub(crate) struct Variant {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Special {
     pub(crate) task: Task,
-    /// `None` where a thread has so much to do that finding its item costs nothing.
+    /// `None` where a group shares an item, so that finding it costs nothing.
     pub(crate) rank: Option<usize>,
     pub(crate) shared_noise: bool,
 }
 
-/// Enough to keep several loads in flight, without more than 16 elements' worth of code.
-pub(crate) fn vectors_per_thread(lanes: u64) -> u64 {
-    (16 / lanes).min(4)
+impl Variant {
+    /// The vectors or runs that a thread loads before it uses one. They keep the memory busy, and
+    /// cost registers and time to compile.
+    pub(crate) fn held(&self) -> u64 {
+        let Some(Special { task, .. }) = &self.special else { return 1 };
+        match self.traversal {
+            Traversal::Vectors(lanes) => (32 / lanes).min(4),
+            Traversal::Squares(lanes) => lanes,
+            Traversal::Runs { len, in_vectors: true } => {
+                let is_shared = self.operation != Operation::QuantizeRuns;
+                let bytes = if is_shared { 128 } else { 64 };
+                (bytes / (len * task.types[A].unit())).max(1)
+            }
+            _ => 1,
+        }
+    }
 }
 
 /// The elements of a type that fill the widest load or store, or those of a run if that is shorter.
 pub(crate) fn lanes_in_run(of: Type, len: u64) -> u64 {
     (VECTOR_BYTES * 8 / of.bits()).min(len)
+}
+
+/// `nc_divider`.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct Divider {
+    multiplier: u32,
+    shift: u32,
+}
+
+impl Divider {
+    /// Granlund and Montgomery's. All divisors from 2^31 on give the quotient 0.
+    fn new(divisor: u64) -> Self {
+        let divisor = divisor.min(1 << 31);
+        let power = divisor.next_power_of_two();
+        Self { multiplier: (((power - divisor) << 32) / divisor + 1) as u32, shift: power.ilog2() }
+    }
+}
+
+/// `nc_level`.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct Level {
+    len: Divider,
+    jump: Place,
+}
+
+fn levels(axes: &[Axis]) -> [Level; MAX_AXES] {
+    let (mut levels, mut inner) = ([Level::default(); _], Axis::SINGLE);
+    for (level, &axis) in levels.iter_mut().zip(axes) {
+        let jump = advance(axis.stride, inner.stride, inner.len.wrapping_neg());
+        (*level, inner) = (Level { len: Divider::new(axis.len), jump }, axis);
+    }
+    levels
 }
 
 /// `nc_launch`.
@@ -78,13 +131,13 @@ pub(crate) fn lanes_in_run(of: Type, len: u64) -> u64 {
 pub(crate) struct Arguments {
     task: Task,
     values: Values,
-    first_item: u64,
-    end_item: u64,
-    rank: u64,
+    items: u32,
+    rank: u32,
+    per_row: Divider,
     origin: Place,
     columns: Axis,
     rows: Axis,
-    axes: [Axis; MAX_AXES],
+    levels: [Level; MAX_AXES],
 }
 
 #[cfg(test)]
@@ -93,13 +146,13 @@ impl Arguments {
         Self {
             task: Task::new(Rounding::NearestEven, Overflow::Standard),
             values: Values::new(Rounding::NearestEven, 1.0),
-            first_item: 0,
-            end_item: 0,
+            items: 0,
             rank: 0,
+            per_row: Divider::default(),
             origin: [0; _],
             columns: Axis::SINGLE,
             rows: Axis::SINGLE,
-            axes: [Axis::SINGLE; _],
+            levels: levels(&[]),
         }
     }
 }
@@ -146,7 +199,7 @@ impl<'a> Work<'a> {
         (rounding, overflow, scale): (Rounding, Overflow, f32),
         out: &'a DeviceTensor,
     ) -> Self {
-        let work = Self {
+        let mut work = Self {
             device: out.device(),
             operation,
             task: Task::new(rounding, overflow),
@@ -154,6 +207,9 @@ impl<'a> Work<'a> {
             is_stochastic: matches!(rounding, Rounding::Stochastic { .. }),
             tensors: [out; OPERANDS],
         };
+        if work.is_stochastic {
+            work.values.seed_address = out.device().host().seed_address().unwrap_or(0);
+        }
         work.with(OUT, out)
     }
 
@@ -187,74 +243,67 @@ impl<'a> Work<'a> {
 
     /// Queues the launches that together take each of `items` once.
     pub(crate) fn launch(&self, traversal: Traversal, items: &Items) -> Result<()> {
-        let Nest { origin, axes } = &items.corners;
-        if axes.len() > MAX_AXES {
-            let (inner, outer) = (&axes[..axes.len() - 1], axes[axes.len() - 1]);
-            return (0..outer.len).try_for_each(|index| {
-                let origin = advance(*origin, outer.stride, index);
-                self.launch(
-                    traversal,
-                    &Items { corners: Nest { origin, axes: inner.into() }, ..*items },
-                )
-            });
+        let variant = self.variant(traversal, items);
+        let per_row = match traversal {
+            Traversal::Runs { len, .. } => items.columns.len.div_ceil(len),
+            _ => items.columns.len,
+        };
+        let group_size = self.shares_items(traversal).then(|| {
+            let busy = (per_row * items.rows.len).div_ceil(variant.held());
+            SHARING_GROUPS.into_iter().find(|&size| size >= busy).unwrap_or(GROUP_SIZE as u64)
+        });
+        let (corners, most) = (&items.corners, THREADS_PER_LAUNCH / group_size.unwrap_or(1));
+        let count = corners.len();
+        if count == 0 {
+            return Ok(());
         }
-        let group_size = self.group_size(traversal, items);
-        let variant = self.variant(traversal, items, group_size.is_none());
-        let (count, per_launch) =
-            (items.corners.len(), THREADS_PER_LAUNCH / group_size.unwrap_or(1));
-        for first_item in (0..count).step_by(per_launch as usize) {
-            let end_item = count.min(first_item + per_launch);
-            let arguments = Arguments {
-                task: self.task,
-                values: self.values,
-                first_item,
-                end_item,
-                rank: axes.len() as u64,
-                origin: *origin,
-                columns: items.columns,
-                rows: items.rows,
-                axes: std::array::from_fn(|axis| items.corners.axis(axis)),
-            };
-            let taken = end_item - first_item;
-            let grid = match (group_size, traversal) {
-                (Some(size), _) => Grid::Groups { count: taken as usize, size: size as usize },
-                (_, Traversal::Vectors(lanes)) => {
-                    Grid::Threads(taken.div_ceil(vectors_per_thread(lanes)) as usize)
-                }
-                _ => Grid::Threads(taken as usize),
-            };
-            self.device.launch(&variant, self.tensors, &arguments, grid)?;
+        if corners.axes.len() > MAX_AXES || count > most {
+            let mut halves = corners.halves().into_iter();
+            return halves
+                .try_for_each(|corners| self.launch(traversal, &Items { corners, ..*items }));
         }
-        Ok(())
+        let arguments = Arguments {
+            task: self.task,
+            values: self.values,
+            items: count as u32,
+            rank: corners.axes.len() as u32,
+            per_row: Divider::new(per_row),
+            origin: corners.origin,
+            columns: items.columns,
+            rows: items.rows,
+            levels: levels(&corners.axes),
+        };
+        let grid = match (group_size, traversal) {
+            (Some(size), _) => Grid::Groups { count: count as usize, size: size as usize },
+            (_, Traversal::Squares(_)) => Grid::Threads(count as usize),
+            _ => Grid::Threads(count.div_ceil(variant.held()) as usize),
+        };
+        self.device.launch(&variant, self.tensors, &arguments, grid)
     }
 
-    /// The threads that share an item, unless each has its own.
-    fn group_size(&self, traversal: Traversal, items: &Items) -> Option<u64> {
+    /// Whether a whole group takes each item.
+    fn shares_items(&self, traversal: Traversal) -> bool {
         match traversal {
-            Traversal::Tiles(_) => Some(GROUP_SIZE as u64),
-            Traversal::Runs { len, .. } if self.operation != Operation::QuantizeRuns => {
-                let runs = items.columns.len.div_ceil(len) * items.rows.len;
-                // Some drivers compile a kernel again for each size, so there are only two.
-                Some(if runs > 128 { GROUP_SIZE as u64 } else { 64 })
-            }
-            _ => None,
+            Traversal::Runs { .. } => self.operation != Operation::QuantizeRuns,
+            other => matches!(other, Traversal::Tiles(_)),
         }
     }
 
-    fn variant(&self, traversal: Traversal, items: &Items, fixes_rank: bool) -> Variant {
+    fn variant(&self, traversal: Traversal, items: &Items) -> Variant {
         let (has_general_kernel, neighbours) = match traversal {
             Traversal::Elements => (true, 1),
-            Traversal::Vectors(lanes) => (false, lanes),
+            Traversal::Vectors(lanes) | Traversal::Squares(lanes) => (false, lanes),
             Traversal::Tiles(_) => (false, 1),
             Traversal::Runs { len, in_vectors } => (!in_vectors, if in_vectors { len } else { 1 }),
         };
         let special = (!has_general_kernel || is_large(items.elements())).then(|| Special {
             task: self.task,
-            rank: fixes_rank.then_some(items.corners.axes.len()),
+            rank: (!self.shares_items(traversal)).then_some(items.corners.axes.len()),
             shared_noise: self.is_stochastic
                 && neighbours > 1
                 && items.is_in_vectors(INDEX, 1, neighbours),
         });
-        Variant { operation: self.operation, traversal, special }
+        let has_seed_in_memory = self.values.seed_address != 0;
+        Variant { operation: self.operation, traversal, has_seed_in_memory, special }
     }
 }

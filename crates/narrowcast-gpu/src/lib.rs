@@ -39,6 +39,8 @@ mod traverse;
 pub use device::{Device, devices};
 pub use error::{Error, ErrorKind, Result};
 #[doc(hidden)]
+pub use foreign::{CudaLender, Loan};
+#[doc(hidden)]
 pub use host::nvrtc::search_python_packages;
 pub use id::{DeviceId, DeviceInfo};
 pub use source::source;

@@ -111,6 +111,17 @@ impl Nest {
         self
     }
 
+    /// Cuts the outermost axis, which has at least two steps, in the middle.
+    pub(crate) fn halves(&self) -> [Self; 2] {
+        let outermost = self.axes.len() - 1;
+        let Axis { len, stride } = self.axes[outermost];
+        [0..len / 2, len / 2..len].map(|steps| {
+            let mut axes = self.axes.clone();
+            axes[outermost].len = steps.end - steps.start;
+            Self { origin: advance(self.origin, stride, steps.start), axes }.merged()
+        })
+    }
+
     /// Cuts the two innermost axes into rectangles of this width and height. Those at the edges are
     /// smaller, so there are up to four kinds. The operand `scales` takes one step for a rectangle.
     pub(crate) fn rectangles(
@@ -150,13 +161,30 @@ impl Items {
         self.corners.merged()
     }
 
+    /// Cuts each rectangle into squares, if they fill it.
+    pub(crate) fn squares(&self, side: u64) -> Option<Self> {
+        let mut nest = self.corners.clone();
+        nest.axes.splice(..0, [self.columns, self.rows]);
+        let fills = self.columns.len.is_multiple_of(side) && self.rows.len.is_multiple_of(side);
+        nest.rectangles([side, side], None).pop().filter(|_| fills)
+    }
+
+    pub(crate) fn transposed(&self) -> Self {
+        Self { columns: self.rows, rows: self.columns, corners: self.corners.clone() }
+    }
+
+    /// Whether each row of an operand starts at a multiple of `alignment`.
+    pub(crate) fn is_aligned(&self, operand: usize, alignment: u64) -> bool {
+        let outer = [&self.rows].into_iter().chain(&self.corners.axes).filter(|axis| axis.len > 1);
+        let mut starts = outer.map(|axis| axis.stride).chain([self.corners.origin]);
+        starts.all(|start| start[operand].is_multiple_of(alignment))
+    }
+
     /// Whether each row of an operand is contiguous, and is made of aligned vectors with `lanes`
     /// elements that are `unit` apart.
     pub(crate) fn is_in_vectors(&self, operand: usize, unit: u64, lanes: u64) -> bool {
-        let outer = [&self.rows].into_iter().chain(&self.corners.axes).filter(|axis| axis.len > 1);
-        let mut starts = outer.map(|axis| axis.stride).chain([self.corners.origin]);
         self.columns.stride[operand] == unit
             && self.columns.len.is_multiple_of(lanes)
-            && starts.all(|start| start[operand].is_multiple_of(unit * lanes))
+            && self.is_aligned(operand, unit * lanes)
     }
 }

@@ -9,9 +9,11 @@ use crate::task::{Formula, Scaling};
 use crate::{Device, DeviceTensor, Error, ErrorKind, Result};
 
 /// The neighbours that a thread takes at once where a whole group of threads shares a scale.
-const RUN: u64 = 16;
+const RUN: u64 = 8;
 /// The elements that a group of threads takes where the whole tensor shares a scale.
 const REGION: u64 = 1 << 14;
+/// The kernels count a rectangle's runs in 31 bits.
+const LONGEST_ROW: u64 = RUN << 30;
 const EXACT: (Rounding, Overflow, f32) = (Rounding::NearestEven, Overflow::Standard, 1.0);
 
 impl Device {
@@ -35,7 +37,8 @@ impl Device {
     /// # Errors
     ///
     /// Fails as [`Quantize::run`] does, and [as any call on a device
-    /// can](Device#errors-of-every-call). It also fails if the outputs overlap each other.
+    /// can](Device#errors-of-every-call). It also fails if the outputs overlap each other, or if
+    /// a row with a scale of its own has more than 2^33 elements.
     /// `global_scale` must be one f32 for a scheme that has a global scale, and `None` for the
     /// others.
     pub fn quantize(
@@ -115,7 +118,7 @@ impl Device {
         if plan.element.bits() < 8 && codes.layout().byte_strides().last() != Some(&1) {
             codes = self.gathered(&codes)?;
         }
-        let work = Work::new(Operation::Arithmetic, EXACT, dst).with(A, &codes).with(B, &scales);
+        let work = Work::new(Operation::Dequantize, EXACT, dst).with(A, &codes).with(B, &scales);
         let mut work = work.with(C, &global).typed(A, plan.element).typed(B, plan.scale);
         work.task.formula =
             if plan.scheme.has_global_scale() { Formula::ScaledQuotient } else { Formula::Product };
@@ -128,7 +131,12 @@ impl Device {
         match group_extent(plan.scheme, dst.shape()) {
             Some(extent) => {
                 let kinds = nest.rectangles(extent, Some(B));
-                kinds.into_iter().try_for_each(|groups| work.map(groups.flattened()))
+                kinds.into_iter().try_for_each(|groups| {
+                    // Whole rows are written in turn, and not whole tiles.
+                    let mut nest = groups.flattened();
+                    nest.axes[1..].sort_by_key(|axis| axis.gap(OUT));
+                    work.map(nest)
+                })
             }
             None => work.map(nest.merged()),
         }
@@ -217,6 +225,12 @@ impl Quantizing<'_> {
             place(&mut nest, B, scales.layout(), scales.dtype());
         }
         let run = scheme.group().map_or(RUN, |width| width as u64);
+        if extent[0] > LONGEST_ROW {
+            let message = format!(
+                "on a device, at most {LONGEST_ROW} elements of a row share a scale; use the CPU"
+            );
+            return Err(Error::new(ErrorKind::Operand, message));
+        }
         let kinds = work.aligned(nest).rectangles(extent, Some(B));
         kinds.iter().try_for_each(|groups| work.in_runs(run, groups, true))
     }

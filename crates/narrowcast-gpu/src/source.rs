@@ -5,9 +5,7 @@ use std::f64::consts::{LN_2, LOG2_E};
 use narrowcast::backend::Noise;
 use narrowcast::{DType, Function, Overflow, Rounding};
 
-use crate::launch::{
-    MAX_AXES, Operation, Special, Traversal, Variant, lanes_in_run, vectors_per_thread,
-};
+use crate::launch::{MAX_AXES, Operation, Special, Traversal, Variant, lanes_in_run};
 use crate::nest::{A, OUT};
 use crate::task::{Access, Formula, Type};
 
@@ -70,14 +68,18 @@ pub(crate) fn program(variant: &Variant) -> String {
         + &specialisation(variant)
         + include_str!("c/launch.h")
         + include_str!("c/memory.h")
+        + include_str!("c/lanes.h")
         + &arithmetic[..needed].concat()
         + &kernel.concat()
 }
 
 /// The constants that set a kernel apart from others of its operation.
-fn specialisation(&Variant { traversal, ref special, .. }: &Variant) -> String {
+fn specialisation(variant: &Variant) -> String {
+    let &Variant { traversal, ref special, .. } = variant;
     let shared_noise = special.as_ref().is_some_and(|special| special.shared_noise);
-    let mut text = define("SHARED_NOISE", u8::from(shared_noise));
+    let mut text =
+        define("SHARED_NOISE", u8::from(shared_noise)) + &define("ITEMS", variant.held());
+    text.extend(variant.has_seed_in_memory.then(|| define("SEED_IN_MEMORY", 1)));
     if let Traversal::Runs { len, .. } = traversal {
         text += &define("RUN", len);
     }
@@ -85,9 +87,8 @@ fn specialisation(&Variant { traversal, ref special, .. }: &Variant) -> String {
     text += &define("FIXED_TASK", task.initializer());
     text.extend(rank.map(|rank| define("FIXED_RANK", rank)));
     text + &match traversal {
-        Traversal::Vectors(lanes) => {
-            define("LANES", lanes) + &define("ITEMS", vectors_per_thread(lanes))
-        }
+        Traversal::Vectors(lanes) => define("LANES", lanes),
+        Traversal::Squares(lanes) => define("LANES", lanes) + &define("SQUARES", 1),
         Traversal::Tiles(side) => {
             let staged = task.access.iter().filter(|&&access| access == Access::Transposed);
             let cell = if task.types[A].bits() > 32 { "nc_u64" } else { "nc_u32" };

@@ -219,6 +219,8 @@ impl Task {
 #[repr(C)]
 pub(crate) struct Values {
     noise_key: u64,
+    /// Of a seed on the device that replaces the key, or 0.
+    pub(crate) seed_address: u64,
     scale_q32: u64,
     scale_bits: u32,
     /// The bits of the inputs that are constants.
@@ -233,6 +235,7 @@ impl Values {
         };
         Self {
             noise_key: low | high << 32,
+            seed_address: 0,
             scale_q32: scale_q32(scale) as u64,
             scale_bits: scale.to_bits(),
             constants: [0; _],

@@ -7,6 +7,8 @@ use crate::task::Access;
 
 /// A tile with a shorter side would leave most of its threads idle.
 const SHORTEST_TILED: u64 = 16;
+/// A longer side would not fit a thread's registers.
+const LONGEST_SQUARE: u64 = 8;
 
 impl Work<'_> {
     /// Applies an element-wise operation throughout `nest`.
@@ -24,22 +26,39 @@ impl Work<'_> {
         kinds.iter().try_for_each(|items| self.launch(Traversal::Elements, items))
     }
 
+    /// The same work for a kernel that loads one element of an operand that stays put along a row,
+    /// and the lanes of the other operands' vectors. With more lanes, neighbouring threads would not
+    /// touch neighbouring memory.
+    fn for_vectors(&self, nest: &Nest) -> (Self, u64) {
+        let (mut work, mut widest) = (self.clone(), 1);
+        for operand in self.in_memory() {
+            match nest.axis(0).stride[operand] {
+                0 => work.task.access[operand] = Access::Repeated,
+                _ => widest = widest.max(self.task.types[operand].unit()),
+            }
+        }
+        (work, VECTOR_BYTES / widest)
+    }
+
+    /// Whether every operand can move in aligned vectors, or else stays put.
+    fn fits_vectors(&self, items: &Items, lanes: u64) -> bool {
+        self.in_memory().all(|operand| {
+            let unit = self.task.types[operand].unit();
+            match self.task.access[operand] {
+                Access::Repeated => items.is_aligned(operand, unit),
+                Access::Transposed => items.transposed().is_in_vectors(operand, unit, lanes),
+                _ => items.is_in_vectors(operand, unit, lanes),
+            }
+        })
+    }
+
     /// Declines unless every row is contiguous or repeated, and starts at a vector's boundary.
     fn map_vectors(&self, nest: &Nest) -> Result<bool> {
-        let repeats = |operand: &usize| nest.axis(0).stride[*operand] == 0;
-        let moving = self.in_memory().filter(|operand| !repeats(operand));
-        let unit = |operand: usize| self.task.types[operand].unit();
-        // With more lanes, neighbouring threads would not touch neighbouring memory.
-        let lanes = VECTOR_BYTES / moving.clone().map(unit).max().unwrap_or(1);
+        let (work, lanes) = self.for_vectors(nest);
         let mut kinds = nest.rectangles([lanes, 1], None).into_iter();
-        let fits = |items: &Items| {
-            moving.clone().all(|operand| items.is_in_vectors(operand, unit(operand), lanes))
+        let Some(vectors) = kinds.next().filter(|items| work.fits_vectors(items, lanes)) else {
+            return Ok(false);
         };
-        let Some(vectors) = kinds.next().filter(fits) else { return Ok(false) };
-        let mut work = self.clone();
-        for operand in self.in_memory().filter(repeats) {
-            work.task.access[operand] = Access::Repeated;
-        }
         work.launch(Traversal::Vectors(lanes), &vectors)?;
         kinds.try_for_each(|rest| self.map_elements(&rest.flattened()))?;
         Ok(true)
@@ -68,8 +87,13 @@ impl Work<'_> {
         let side = if cell_bytes == 4 { 64 } else { 32 };
         let mut nest = nest.clone();
         nest.axes[1..=axis].rotate_right(1);
-        for items in nest.rectangles([side, side], None) {
-            work.launch(Traversal::Tiles(side), &items)?;
+        let (in_vectors, lanes) = work.for_vectors(&nest);
+        let lanes = lanes.min(LONGEST_SQUARE);
+        for tiles in nest.rectangles([side, side], None) {
+            match tiles.squares(lanes).filter(|squares| in_vectors.fits_vectors(squares, lanes)) {
+                Some(squares) => in_vectors.launch(Traversal::Squares(lanes), &squares)?,
+                None => work.launch(Traversal::Tiles(side), &tiles)?,
+            }
         }
         Ok(true)
     }

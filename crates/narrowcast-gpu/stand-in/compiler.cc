@@ -55,7 +55,7 @@ int nvrtcGetNumSupportedArchs(int *count) {
 }
 
 int nvrtcGetSupportedArchs(int *list) {
-    list[0] = 75, list[1] = CAPABILITY, list[2] = 90;
+    list[0] = 75, list[1] = CAPABILITY, list[2] = 100;
     return 0;
 }
 

@@ -198,6 +198,13 @@ int cuStreamQuery(Stream *stream) {
     return checked(stream).work.empty() ? int(SUCCESS) : NOT_READY;
 }
 
+int cuStreamIsCapturing(Stream *stream, int *status) {
+    LOCKED;
+    checked(stream);
+    *status = has_quirk("says-it-captures");
+    return SUCCESS;
+}
+
 int cuStreamDestroy_v2(Stream *stream) {
     LOCKED;
     checked(stream).finish();

@@ -49,6 +49,9 @@ extern "C" void stand_in_barrier();
 #define __float_as_uint(x) __builtin_bit_cast(unsigned, (float)(x))
 #define __uint_as_float(bits) __builtin_bit_cast(float, (unsigned)(bits))
 #define fabsf __builtin_fabsf
+#define copysignf __builtin_copysignf
+#define fminf __builtin_fminf
+#define __ldg(at) (*(at))
 #define fmaf __builtin_fmaf
 #define sqrtf __builtin_sqrtf
 
@@ -72,6 +75,29 @@ static inline unsigned __umulhi(unsigned a, unsigned b) {
 // A GPU's is up to two steps from the quotient, so this one is too.
 static inline float __fdividef(float a, float b) {
     return __uint_as_float(__float_as_uint(a / b) + __float_as_uint(b) * 2654435761u % 5 - 2);
+}
+
+// instructions.cc
+#define __CUDA_ARCH__ 900
+extern "C" unsigned stand_in_narrow_pair(const char *instruction, float first, float second);
+extern "C" unsigned stand_in_widen_pair(const char *instruction, unsigned short pair);
+extern "C" float stand_in_widen_half(unsigned short code);
+extern "C" float stand_in_fma_toward(int direction, float a, float b, float c);
+#define NC_NARROW_PAIR(name, kind, to, first, second) to = stand_in_narrow_pair(name, first, second)
+#define NC_WIDEN_PAIR(name, to, pair) to = stand_in_widen_pair(name, pair)
+#define NC_WIDEN_HALF(to, code) to = stand_in_widen_half(code)
+#define __fmaf_rd(a, b, c) stand_in_fma_toward(-1, a, b, c)
+#define __fmaf_ru(a, b, c) stand_in_fma_toward(1, a, b, c)
+#define __fmul_rz(a, b) stand_in_fma_toward(0, a, b, -0.0f)
+
+static inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+    return ((unsigned long long)high << 32 | low) >> shift % 32;
+}
+
+static inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choices) {
+    unsigned long long bytes = (unsigned long long)high << 32 | low, chosen = 0;
+    for (int i = 0; i < 4; i++) chosen |= (bytes >> 8 * (choices >> 4 * i & 7) & 0xff) << 8 * i;
+    return chosen;
 }
 
 static inline void atomicMax(unsigned *at, unsigned value) {

@@ -43,7 +43,7 @@ void run_grid(const Kernel &kernel, unsigned groups, unsigned group_size, void *
 
 // compiler.cc
 
-constexpr int CAPABILITY = 86;
+constexpr int CAPABILITY = 90;
 
 // Compiles what the stand-in's NVRTC made. Returns null if that is not for this GPU.
 const Kernel *load_kernel(const char *image);

@@ -8,7 +8,7 @@ use std::ffi::c_void;
 use std::sync::{Mutex, PoisonError};
 
 use narrowcast::{Arithmetic, Cast, DType, Fma, Foreign, Layout, Math, Multiply};
-use narrowcast_gpu::{Device, DeviceId, DeviceTensor};
+use narrowcast_gpu::{CudaLender, Device, DeviceId, DeviceTensor, Loan};
 use numpy::PyArrayDescr;
 use pyo3::prelude::*;
 
@@ -169,6 +169,15 @@ impl CudaQueue {
     }
 }
 
+/// The address of new scratch memory, and the array that keeps it.
+fn borrow(scratch: &Py<PyAny>, len: usize) -> std::result::Result<Loan, String> {
+    let array = Python::attach(|py| -> PyResult<Py<CudaArray>> {
+        Ok(scratch.bind(py).call1((len,))?.cast_into()?.unbind())
+    });
+    let array = array.map_err(|error| error.to_string())?;
+    Ok((array.get().start, Box::new(array)))
+}
+
 /// Libraries have no type for FP6, whose codes therefore travel as bytes.
 fn travels_as(dtype: DType) -> DType {
     if dtype.format().is_some_and(|format| format.bits() == 6) { DType::U8 } else { dtype }
@@ -184,12 +193,25 @@ fn retyped(codes: DeviceTensor, dtype: DType) -> Result<DeviceTensor> {
 
 #[pymethods]
 impl CudaQueue {
+    /// `scratch` is a function of a length, which gives that many bytes as a `CudaArray`. `seed` holds
+    /// the seed that replaces that of the options.
     #[new]
-    fn new(py: Python<'_>, number: usize, stream: usize) -> Result<Self> {
+    fn new(
+        py: Python<'_>,
+        number: usize,
+        stream: usize,
+        scratch: Option<Py<PyAny>>,
+        seed: Option<Array<'_>>,
+    ) -> Result<Self> {
         let stream = std::ptr::with_exposed_provenance_mut::<c_void>(stream);
+        let lender = CudaLender {
+            allocate: scratch.map(|scratch| Box::new(move |len| borrow(&scratch, len)) as _),
+            seed_address: seed.map(|seed| seed.get().start),
+        };
         // SAFETY: this is the current stream of a library that uses CUDA's runtime, and the queue is
-        // dropped before the call returns to the user.
-        Ok(Self(unsafe { open(py, number)?.on_cuda_stream(stream) }?))
+        // dropped before the call returns to the user. That library frees the scratch memory and the
+        // seed in the order of the stream.
+        Ok(Self(unsafe { open(py, number)?.on_lent_cuda_stream(stream, lender) }?))
     }
 
     #[expect(clippy::too_many_arguments, reason = "they are those of `apply`, and `empty`")]
@@ -312,6 +334,11 @@ impl CudaQueue {
         let dst = self.write(&result)?;
         empty.py().detach(|| self.0.dequantize(&job, &codes, &scales, global.as_ref(), &dst))?;
         Ok(result)
+    }
+
+    /// Whether the stream records its work in a CUDA graph.
+    fn is_capturing(&self) -> Result<bool> {
+        Ok(self.0.is_capturing()?)
     }
 
     fn wait(&self, py: Python<'_>) -> Result<()> {

@@ -23,6 +23,8 @@ pub struct Options {
     pub overflow: Overflow,
     pub offset: u64,
     #[pyo3(get)]
+    has_given_seed: bool,
+    #[pyo3(get)]
     pub tile: Option<Tile>,
     threads: Option<usize>,
 }
@@ -57,7 +59,7 @@ impl Options {
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        let Self { rounding, overflow, offset, ref tile, threads } = *self;
+        let Self { rounding, overflow, offset, ref tile, threads, .. } = *self;
         let seed = if let Rounding::Stochastic { seed } = rounding { Some(seed) } else { None };
         let make = py.import("narrowcast._native")?.getattr("make_options")?;
         (make, (threads, rounding.name(), overflow.name(), seed, offset, tile)).into_pyobject(py)
@@ -89,6 +91,7 @@ impl Options {
                 })?,
             },
             offset: offset.unwrap_or(0),
+            has_given_seed: seed.is_some(),
             tile: argument(tile, "tile must be a tuple (origin, whole_shape) of two index tuples")?,
             ..Self::with_threads(threads)?
         };

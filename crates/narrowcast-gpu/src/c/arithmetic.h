@@ -1,6 +1,8 @@
 // Arithmetic on operands that f32 holds. The device computes an f32 next to the result, and on
 // which side the result lies. That settles all but extreme values, which take the exact numbers.
 
+// Tests are joined with & and |, since branches would cost more than they save.
+
 // `error` has the sign of the exact result less `value`. Neither counts unless it `is_known`.
 typedef struct {
     float value, error;
@@ -17,17 +19,13 @@ NC_FN nc_estimate nc_without_error(float value, bool is_known) {
     return nc_estimated(value, -0.0f, is_known);
 }
 
-NC_FN float nc_power(int exponent) {
-    return nc_float((nc_u32)(NC_F32.bias + exponent) << NC_F32_FRACTION);
-}
-
 NC_FN int nc_precision(nc_type type) {
     return type.is_float ? type.fraction_bits + 1 : type.bits;
 }
 
 // Whether the error of a product of this size, or a remainder beside it, is exactly an f32.
 NC_FN bool nc_is_ordinary(float x) {
-    return nc_abs_float(x) >= nc_power(-100) && nc_abs_float(x) <= nc_power(100);
+    return (nc_abs_float(x) >= nc_power(-100)) & (nc_abs_float(x) <= nc_power(100));
 }
 
 // Knuth's two-sum. The error is NaN if anything on the way is not finite.
@@ -40,7 +38,7 @@ NC_FN nc_estimate nc_estimate_sum(float x, float y) {
 // With `is_short`, the operands have no more bits together than f32.
 NC_FN nc_estimate nc_estimate_product(float x, float y, bool is_short) {
     float product = x * y;
-    bool is_known = nc_is_ordinary(product) || (product == 0 && (x == 0 || y == 0));
+    bool is_known = nc_is_ordinary(product) | ((product == 0) & ((x == 0) | (y == 0)));
     if (is_short) return nc_without_error(product, is_known);
     return nc_estimated(product, nc_fma(x, y, -product), is_known);
 }
@@ -82,8 +80,8 @@ NC_FN nc_estimate nc_estimate_quotient(nc_estimate signed_dividend, float y, boo
         quotient.error = 0;
     }
     nc_u32 sign = (nc_bits(x) ^ nc_bits(y)) & ~NC_F32_MAGNITUDE;
-    bool is_known = signed_dividend.is_known && nc_is_ordinary(divisor) &&
-                    (nc_is_ordinary(quotient.value) || x == 0);
+    bool is_known = signed_dividend.is_known & nc_is_ordinary(divisor) &
+                    (nc_is_ordinary(quotient.value) | (x == 0));
     return nc_estimated(nc_float(nc_bits(quotient.value) ^ sign),
                         nc_float(nc_bits(quotient.error) ^ sign), is_known);
 }
@@ -101,15 +99,20 @@ NC_FN nc_estimate nc_as_computed(float value) {
     return nc_without_error(value == value ? value : nc_float(NC_F32_NAN), true);
 }
 
-NC_FN bool nc_is_same_float(nc_type a, nc_type b) {
-    return a.is_float && a.max_code == b.max_code && a.bias == b.bias && a.has_zero && b.is_float;
+// Whether f32 has enough bits below the output's to round an inexact estimate.
+NC_FN bool nc_has_room(nc_task task) {
+    int bits_below = task.rounding == NC_STOCHASTIC ? 16 : 2;
+    return nc_precision(task.out) + bits_below <= nc_precision(NC_F32) && task.overflow != NC_WRAP;
+}
+
+NC_FN bool nc_is_single(nc_task task) {
+    return task.rounding == NC_NEAREST_EVEN && task.out.bits == 32;
 }
 
 // An estimate that is known only if nc_roundable gives a value that rounds as the result does.
 NC_FN nc_estimate nc_estimate_result(nc_task task, float x, float y, float z) {
-    int precision = nc_precision(NC_F32);
-    bool nearest = task.rounding == NC_NEAREST_EVEN, is_single = nearest && task.out.bits == 32;
-    bool is_short = nc_precision(task.a) + nc_precision(task.b) <= precision;
+    bool nearest = task.rounding == NC_NEAREST_EVEN, is_single = nc_is_single(task);
+    bool is_short = nc_precision(task.a) + nc_precision(task.b) <= nc_precision(NC_F32);
     nc_estimate result;
     if (task.formula == NC_PRODUCT_IN_F32) return nc_as_computed(x * y * z);
     if (task.formula == NC_SUM || task.formula == NC_DIFFERENCE) {
@@ -127,15 +130,14 @@ NC_FN nc_estimate nc_estimate_result(nc_task task, float x, float y, float z) {
         result = nc_estimate_product(x, y, is_short);
     } else {
         bool scales = task.formula == NC_SCALED_QUOTIENT;
-        nc_estimate dividend = nc_estimate_product(x, scales ? y : 1.0f, true);
+        nc_estimate dividend = scales ? nc_estimate_product(x, y, true)
+                                      : nc_without_error(x, nc_is_ordinary(x) | (x == 0));
         result = nc_estimate_quotient(dividend, scales ? z : y, is_single);
         if (scales && !is_short) result.is_known = false;
     }
-    int bits_below = task.rounding == NC_STOCHASTIC ? 16 : 2;
-    bool has_room = nc_precision(task.out) + bits_below <= precision && task.overflow != NC_WRAP;
     // The device's sums are rounded to nearest, which gives a zero another sign.
     bool is_doubtful_zero = task.rounding == NC_DOWN && result.value == 0;
-    result.is_known = result.is_known && (has_room || result.error == 0) && !is_doubtful_zero;
+    result.is_known &= (nc_has_room(task) || result.error == 0) && !is_doubtful_zero;
     return result;
 }
 

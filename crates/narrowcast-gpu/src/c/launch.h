@@ -13,6 +13,8 @@
 #define nc_barrier() barrier(CLK_LOCAL_MEM_FENCE)
 #define nc_atomic_max(at, value) atomic_max(at, value)
 #define nc_abs_float(x) fabs(x)
+#define nc_min_float(a, b) fmin(a, b)
+#define nc_with_sign(x, sign) copysign(x, sign)
 #define nc_fma(a, b, c) fma(a, b, c)
 #define nc_rough_inverse(x) (1.0f / (x))
 #else
@@ -26,11 +28,30 @@
 #define nc_barrier() __syncthreads()
 #define nc_atomic_max(at, value) atomicMax(at, value)
 #define nc_abs_float(x) fabsf(x)
+#define nc_min_float(a, b) fminf(a, b)
+#define nc_with_sign(x, sign) copysignf(x, sign)
 #define nc_fma(a, b, c) fmaf(a, b, c)
 #define nc_rough_inverse(x) __fdividef(1.0f, x)
+#define nc_load_constant(at) __ldg(at)
 #endif
 typedef unsigned char nc_u8;
 typedef unsigned short nc_u16;
+
+// From Hopper on, some steps use instructions that neither language has. They give the same bits.
+#if __CUDA_ARCH__ >= 900
+#define NC_NVIDIA_INSTRUCTIONS
+#define nc_shift_pair(high, low, bits) __funnelshift_r(low, high, bits)
+#else
+#define nc_shift_pair(high, low, bits) ((high) << (32 - (bits)) | (low) >> (bits))
+#endif
+
+#define NC_UNROLLED(i, end) _Pragma("unroll") for (int i = 0; i < (end); i++)
+// For an `end` that is a constant only after inlining.
+#define NC_UNROLLED_UP_TO(i, end, most) NC_UNROLLED(i, most) if (i < (end))
+#define NC_ROLLED(i, end) _Pragma("unroll 1") for (int i = 0; i < (end); i++)
+// The places of the bits that are set in a mask.
+#define NC_FOR_BITS(i, mask) \
+    _Pragma("unroll 1") for (int i = 0; (mask) >> i; i++) if ((mask) >> i & 1)
 
 typedef struct {
     nc_type element, scale;
@@ -52,7 +73,7 @@ typedef struct {
 
 // What is never worth a kernel of its own.
 typedef struct {
-    nc_u64 noise_key, scale_q32;
+    nc_u64 noise_key, seed_address, scale_q32;
     nc_u32 scale_bits;
     struct {
         nc_u32 a, b, c;
@@ -70,19 +91,29 @@ typedef struct {
     nc_place stride;
 } nc_axis;
 
+// Divides numbers below 2^31. GPUs have no instruction for it.
+typedef struct {
+    nc_u32 multiplier, shift;
+} nc_divider;
+
+// An axis of items. Each step along it adds `jump` to what the inner axes would have reached.
+typedef struct {
+    nc_divider len;
+    nc_place jump;
+} nc_level;
+
 // An item is the rectangle of `rows` and `columns` that a thread or a group takes at once.
 typedef struct {
     nc_task task;
     nc_values values;
-    nc_u64 first_item, end_item, rank;
+    nc_u32 items, rank;
+    nc_divider per_row; // The runs in a row.
     nc_place origin;
     nc_axis columns, rows;
-    nc_axis axes[NC_MAX_AXES]; // These count items. The innermost is first.
+    nc_level levels[NC_MAX_AXES]; // The innermost is first.
 } nc_launch;
 
-#define NC_PARAMETERS                                                                    \
-    NC_GLOBAL nc_u8 *out, NC_GLOBAL nc_u8 *a, NC_GLOBAL nc_u8 *b, NC_GLOBAL nc_u8 *c, \
-        const nc_launch launch
+#define NC_OPERANDS NC_GLOBAL nc_u8 *out, NC_GLOBAL nc_u8 *a, NC_GLOBAL nc_u8 *b, NC_GLOBAL nc_u8 *c
 
 // NC_RARE(f) and NC_RARELY(f, ...) call a long function f(task, x, y, z, noise) that few elements
 // need. A specialised kernel has one copy of it, and not one for each lane.
@@ -95,7 +126,7 @@ typedef struct {
     }
 #define NC_RARELY(f, task, x, y, z, noise) f##_outlined(x, y, z, noise)
 #else
-#define NC_TASK(launch) (launch).task
+#define NC_TASK(launch) (launch)->task
 #define NC_RARE(f)
 #define NC_RARELY(f, task, x, y, z, noise) f(task, x, y, z, noise)
 #endif
@@ -106,42 +137,36 @@ NC_FN nc_place nc_advance(nc_place at, nc_place stride, nc_u64 count) {
     return to;
 }
 
-// GPUs divide in software, and much faster in 32 bits.
-NC_FN nc_u64 nc_divide_index(nc_u64 index, nc_u64 len) {
-    if ((len & (len - 1)) == 0) return index >> (63 - nc_leading_zeros(len));
-    return (index | len) >> 32 ? index / len : (nc_u32)index / (nc_u32)len;
+NC_FN nc_u32 nc_divide_index(nc_u32 index, nc_divider divider) {
+    return (nc_multiply_high(index, divider.multiplier) + index) >> divider.shift;
 }
 
-// Within one launch, 32 bits count the items.
-NC_FN nc_u32 nc_item_count(const nc_launch *launch) {
-    return (nc_u32)(launch->end_item - launch->first_item);
-}
-
-NC_FN nc_place nc_locate(const nc_launch *launch, nc_u32 item_in_launch) {
+NC_FN nc_place nc_locate(const nc_launch *launch, nc_u32 item) {
     nc_place at = launch->origin;
 #ifdef NC_FIXED_RANK
-    const int outermost = NC_FIXED_RANK - 1;
+    NC_UNROLLED(level, NC_FIXED_RANK) {
 #else
-    int outermost = (int)launch->rank - 1;
+    NC_ROLLED(level, (int)launch->rank) {
 #endif
-    if (outermost == 0) {
-        // The first step is the same for every thread, and the second has a 32-bit factor.
-        at = nc_advance(at, launch->axes[0].stride, launch->first_item);
-        return nc_advance(at, launch->axes[0].stride, item_in_launch);
+        at = nc_advance(at, launch->levels[level].jump, item);
+        item = nc_divide_index(item, launch->levels[level].len);
     }
-    nc_u64 item = launch->first_item + item_in_launch;
-    for (int axis = 0; axis < outermost; axis++) {
-        nc_u64 len = launch->axes[axis].len, outer = nc_divide_index(item, len);
-        at = nc_advance(at, launch->axes[axis].stride, item - outer * len);
-        item = outer;
-    }
-    return nc_advance(at, launch->axes[outermost].stride, item);
+    return at;
+}
+
+// A CUDA graph repeats its arguments, so a seed that is new for each replay lies in memory.
+NC_FN nc_u64 nc_key(const nc_launch *launch) {
+#ifdef NC_SEED_IN_MEMORY
+    return nc_noise_key(nc_load_constant((const nc_u64 *)launch->values.seed_address));
+#else
+    return launch->values.noise_key;
+#endif
 }
 
 // With NC_SHARED_NOISE the indices of an item's row are consecutive from a multiple of its length,
 // so they lie in one page and two of them share each hash.
 NC_FN nc_u32 nc_lane_noise(const nc_launch *launch, nc_u64 index, int lane) {
-    nc_u64 key = launch->values.noise_key;
+    nc_u64 key = nc_key(launch);
     if (!NC_SHARED_NOISE) return nc_noise(key, index + lane * launch->columns.stride.index);
     nc_u32 hash = nc_noise_pair(key, (nc_u32)(index >> 33), (nc_u32)(index >> 1) + lane / 2);
     return lane % 2 ? hash >> 16 : hash & 0xffff;

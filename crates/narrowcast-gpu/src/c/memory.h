@@ -17,9 +17,9 @@ NC_FN nc_u64 nc_load(nc_type type, NC_GLOBAL const nc_u8 *memory, nc_u64 place) 
     return code;
 }
 
-// The code of the input x, which is a, b or c, in a kernel's own body.
+// The code of the input x, which is a, b or c.
 #define NC_INPUT(x, at) \
-    (task.access.x == NC_CONSTANT ? launch.values.constants.x : nc_load(task.x, x, (at).x))
+    (task.access.x == NC_CONSTANT ? launch->values.constants.x : nc_load(task.x, x, (at).x))
 
 // Stores 1, 2, 4 or 8 bytes at a multiple of their number.
 NC_FN void nc_store_aligned(NC_GLOBAL nc_u8 *at, int bytes, nc_u64 value) {
@@ -67,6 +67,12 @@ NC_FN nc_vector nc_load_vector(nc_type type, int lanes, NC_GLOBAL const nc_u8 *m
                            : bytes == 4 ? *(NC_GLOBAL const nc_u32 *)at
                            : bytes == 2 ? *(NC_GLOBAL const nc_u16 *)at
                                         : *at);
+}
+
+// One element at a multiple of its size, as the first lane.
+NC_FN nc_vector nc_load_aligned(nc_type type, NC_GLOBAL const nc_u8 *memory, nc_u64 place) {
+    if (type.bits == 4) return nc_short_vector(nc_load(type, memory, place));
+    return nc_load_vector(type, 1, memory, place);
 }
 
 NC_FN nc_u64 nc_lane(nc_type type, const nc_vector *vector, int lane) {

@@ -11,12 +11,12 @@ NC_FN int nc_first_scale(nc_task task, nc_u32 amax, float overall) {
         int exponent = (int)((amax + scheme.exponent_bias) >> NC_F32_FRACTION);
         return max(exponent - largest_exponent, scheme.candidates ? -1 : 0);
     }
-    nc_estimate dividend = nc_dividend(task, nc_float(amax), overall);
+    nc_estimate dividend = scheme.has_global_scale
+                               ? nc_estimate_product(nc_float(amax), overall, false)
+                               : nc_without_error(nc_float(amax), true);
     if (dividend.value > nc_power(64)) return (int)scheme.scale.max_code;
-    if (dividend.value < nc_power(-64)) return 1;
     nc_estimate quotient = nc_refine_quotient(dividend, largest, nc_rough_inverse(largest));
-    nc_u32 bits = nc_bits(nc_roundable(quotient, NC_NEAREST_EVEN));
-    return max((int)nc_narrow(scheme.scale, bits, NC_NEAREST_EVEN, NC_SATURATE, 0), 1);
+    return max((int)nc_pack_one(scheme.scale, nc_roundable(quotient, NC_NEAREST_EVEN)), 1);
 }
 
 // The element nearest to a magnitude that is not beyond the largest.
@@ -54,13 +54,13 @@ NC_FN float nc_squared_error(nc_task task, const nc_launch *launch, const nc_run
     NC_FOR_RUN(i, NC_RUN) {
         float error = 0;
         if (i < NC_RUN_LEN(run->len)) {
-            float value = nc_abs_float(run->values[i]) * factor, element;
+            float value = nc_abs_float(nc_run_value(task, run, i)) * factor, element;
             if (is_nearest) {
                 nc_u32 quotient = min(nc_bits(value * inverse), nc_bits(limit));
                 element = nc_nearest_element(type, nc_float(quotient));
             } else {
                 nc_u32 noise = nc_lane_noise(launch, run->at.index, i);
-                nc_u32 code = nc_element(task, divisor, run->values[i], noise);
+                nc_u32 code = nc_element(task, divisor, nc_run_value(task, run, i), noise);
                 element = nc_abs_float(nc_widen(type, code));
             }
             error = element * scale - value;
@@ -92,19 +92,30 @@ NC_FN int nc_best_scale(nc_task task, const nc_launch *launch, const nc_run *run
     return best;
 }
 
-NC_KERNEL void nc_kernel(NC_PARAMETERS) {
+// A thread takes NC_ITEMS runs, a group apart.
+NC_KERNEL void nc_kernel(NC_OPERANDS, const nc_launch arguments) {
+    const nc_launch *launch = &arguments;
     const nc_task task = NC_TASK(launch);
-    nc_u32 item = NC_GROUP * NC_GROUP_SIZE + NC_THREAD;
-    if (item >= nc_item_count(&launch)) return;
-    nc_run run;
-    nc_read_run(task, &launch, a, nc_locate(&launch, item), launch.columns.len, &run);
-    float overall = task.scheme.has_global_scale ? nc_float((nc_u32)NC_INPUT(c, run.at)) : 1.0f;
-
-    nc_u32 amax = nc_run_maximum(&run, false), code = (nc_u32)task.scheme.scale.nan_code;
-    if (amax < NC_F32_INFINITY) {
-        code = nc_best_scale(task, &launch, &run, overall, nc_first_scale(task, amax, overall));
+    nc_u32 size = NC_GROUP_SIZE, first = NC_GROUP * size * NC_ITEMS + NC_THREAD;
+    nc_run runs[NC_ITEMS];
+    NC_UNROLLED(turn, NC_ITEMS) {
+        nc_place at = nc_locate(launch, min(first + turn * size, launch->items - 1));
+        nc_place_run(launch, a, at, launch->columns.len, &runs[turn]);
+        nc_load_run(task, &runs[turn]);
     }
-    if (!task.scheme.is_fake) nc_store(task.scheme.scale, b, run.at.b, code);
-    nc_divisor divisor = nc_divisor_of(task, nc_widen(task.scheme.scale, code), overall);
-    nc_write_run(task, &launch, out, &run, divisor);
+    float overall =
+        task.scheme.has_global_scale ? nc_float((nc_u32)NC_INPUT(c, launch->origin)) : 1.0f;
+    NC_UNROLLED(turn, NC_ITEMS) {
+        if (first + turn * size >= launch->items) break;
+        const nc_run *run = &runs[turn];
+        nc_u32 amax = nc_run_maximum(task, run), code = (nc_u32)task.scheme.scale.nan_code;
+        if (amax < NC_F32_INFINITY) {
+            code = nc_best_scale(task, launch, run, overall, nc_first_scale(task, amax, overall));
+        }
+        if (!task.scheme.is_fake) nc_store(task.scheme.scale, b, run->at.b, code);
+        nc_divisor divisor = nc_divisor_of(task, nc_unpack_one(task.scheme.scale, code), overall);
+        if (!nc_write_quickly(task, launch, out, run, divisor, amax)) {
+            nc_write_slowly(task, launch, out, run, divisor);
+        }
+    }
 }

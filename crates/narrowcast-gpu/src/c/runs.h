@@ -1,76 +1,137 @@
-// A run is up to NC_RUN neighbours in a row, which one thread holds and quantizes. With
-// NC_READ_LANES it is whole and aligned, moves in vectors, and stays in registers.
+// A run is up to NC_RUN neighbours in a row, which one thread quantizes. With NC_READ_LANES it is
+// whole and aligned, moves in vectors, and stays in registers.
 
 #ifdef NC_READ_LANES
-#define NC_FOR_RUN(i, end) _Pragma("unroll") for (int i = 0; i < (end); i++)
+#define NC_FOR_RUN NC_UNROLLED
 #define NC_RUN_LEN(len) NC_RUN
 #else
-#define NC_FOR_RUN(i, end) _Pragma("unroll 1") for (int i = 0; i < (end); i++)
+#define NC_FOR_RUN NC_ROLLED
 #define NC_RUN_LEN(len) ((int)min((nc_u64)(len), (nc_u64)NC_RUN))
 #endif
 
 typedef struct {
+    NC_GLOBAL const nc_u8 *source;
     nc_place at;
+    nc_u64 stride;
     int len;
-    float values[NC_RUN];
+#ifdef NC_READ_LANES
+    nc_vector parts[NC_RUN / NC_READ_LANES];
+#endif
 } nc_run;
 
-// Reads the run at `at`, where its row has `left` more elements.
-NC_FN void nc_read_run(nc_task task, const nc_launch *launch, NC_GLOBAL const nc_u8 *source,
-                       nc_place at, nc_u64 left, nc_run *run) {
+// Puts the run at `at`, where its row has `left` more elements.
+NC_FN void nc_place_run(const nc_launch *launch, NC_GLOBAL const nc_u8 *source, nc_place at,
+                        nc_u64 left, nc_run *run) {
+    run->source = source;
     run->at = at;
+    run->stride = launch->columns.stride.a;
     run->len = NC_RUN_LEN(left);
-#ifdef NC_READ_LANES
-    NC_FOR_RUN(part, NC_RUN / NC_READ_LANES) {
-        nc_vector codes = nc_load_vector(task.a, NC_READ_LANES, source, at.a + 16 * part);
-        NC_FOR_RUN(lane, NC_READ_LANES) {
-            nc_u32 code = (nc_u32)nc_lane(task.a, &codes, lane);
-            run->values[part * NC_READ_LANES + lane] = nc_widen(task.a, code);
-        }
-    }
-#else
-    nc_u64 stride = launch->columns.stride.a;
-    NC_FOR_RUN(i, run->len) {
-        run->values[i] = nc_widen(task.a, (nc_u32)nc_load(task.a, source, at.a + i * stride));
-    }
-#endif
+}
+
+NC_FN float nc_read_value(nc_task task, const nc_run *run, int i) {
+    return nc_widen(task.a, (nc_u32)nc_load(task.a, run->source, run->at.a + i * run->stride));
 }
 
 // The bits of the largest magnitude. NaN counts as larger than infinity.
-NC_FN nc_u32 nc_run_maximum(const nc_run *run, bool finite_only) {
+NC_FN nc_u32 nc_read_maximum(nc_task task, const nc_run *run, bool finite_only) {
     nc_u32 largest = 0;
-    NC_FOR_RUN(i, NC_RUN_LEN(run->len)) {
-        nc_u32 magnitude = nc_bits(run->values[i]) & NC_F32_MAGNITUDE;
+    NC_ROLLED(i, run->len) {
+        nc_u32 magnitude = nc_bits(nc_read_value(task, run, i)) & NC_F32_MAGNITUDE;
         if (!finite_only || magnitude < NC_F32_INFINITY) largest = max(largest, magnitude);
     }
     return largest;
 }
 
-NC_FN void nc_write_run(nc_task task, const nc_launch *launch, NC_GLOBAL nc_u8 *out,
-                        const nc_run *run, nc_divisor divisor) {
-#ifdef NC_READ_LANES
-    NC_FOR_RUN(part, NC_RUN / NC_WRITE_LANES) {
-        nc_vector codes = {{0, 0, 0, 0}};
-        NC_FOR_RUN(lane, NC_WRITE_LANES) {
-            int i = part * NC_WRITE_LANES + lane;
-            nc_u32 noise = nc_lane_noise(launch, run->at.index, i);
-            nc_u64 code = nc_quantized(task, divisor, run->values[i], noise);
-            nc_fill_lane(task.out, &codes, lane, code);
-        }
-        nc_u64 place = run->at.out + part * NC_WRITE_LANES * max(task.out.bits / 8, 1);
-        nc_store_vector(task.out, NC_WRITE_LANES, out, place, codes);
-    }
-#else
+// Takes any values and any scale, one element at a time.
+NC_FN void nc_write_slowly(nc_task task, const nc_launch *launch, NC_GLOBAL nc_u8 *out,
+                           const nc_run *run, nc_divisor divisor) {
     nc_u64 codes = 0;
-    NC_FOR_RUN(i, run->len) {
+    NC_ROLLED(i, run->len) {
         int in_store = i & (nc_per_store(task.out) - 1);
         nc_u32 noise = nc_lane_noise(launch, run->at.index, i);
-        codes |= nc_quantized(task, divisor, run->values[i], noise) << 4 * in_store;
+        codes |= nc_quantized(task, divisor, nc_read_value(task, run, i), noise) << 4 * in_store;
         if (in_store + 1 == nc_per_store(task.out)) {
             nc_u64 place = run->at.out + (i - in_store) * launch->columns.stride.out;
             nc_store(task.out, out, place, codes);
             codes = 0;
         }
     }
-#endif
 }
+
+#ifdef NC_READ_LANES
+
+NC_FN void nc_load_run(nc_task task, nc_run *run) {
+    NC_UNROLLED(part, NC_RUN / NC_READ_LANES) {
+        nc_u64 place = run->at.a + 16 * part;
+        run->parts[part] = nc_load_vector(task.a, NC_READ_LANES, run->source, place);
+    }
+}
+
+NC_FN float nc_run_value(nc_task task, const nc_run *run, int i) {
+    return nc_unpack(task.a, &run->parts[i / NC_READ_LANES], i % NC_READ_LANES);
+}
+
+// Codes have the order of their magnitudes. Each is moved to the top of a word, less its sign.
+NC_FN nc_u32 nc_run_maximum(nc_task task, const nc_run *run) {
+    nc_u32 largest = 0;
+    NC_UNROLLED(i, NC_RUN) {
+        nc_u32 word = run->parts[i / NC_READ_LANES].words[i * task.a.bits / 32 % 4];
+        largest = max(largest, word << (33 - task.a.bits - i * task.a.bits % 32));
+    }
+    return nc_bits(nc_widen(task.a, largest >> (33 - task.a.bits)));
+}
+
+// No magnitude in the run has larger bits than `amax`. Writes nothing, and returns false, if that
+// or the scale is extreme.
+NC_FN bool nc_write_quickly(nc_task task, const nc_launch *launch, NC_GLOBAL nc_u8 *out,
+                            const nc_run *run, nc_divisor divisor, nc_u32 amax) {
+    if (!nc_fits_float(task.out) || !nc_is_quick(divisor, nc_float(amax))) return false;
+    nc_type element = task.scheme.element;
+    nc_vector parts[NC_RUN / NC_WRITE_LANES];
+    bool is_known = true;
+    NC_UNROLLED(part, NC_RUN / NC_WRITE_LANES) {
+        float values[NC_WRITE_LANES];
+        nc_u32 noise[NC_WRITE_LANES];
+        NC_UNROLLED(lane, NC_WRITE_LANES) {
+            int i = part * NC_WRITE_LANES + lane;
+            values[lane] = nc_scaled_down(task, divisor, nc_run_value(task, run, i));
+            noise[lane] = nc_lane_noise(launch, run->at.index, i);
+        }
+        parts[part] = nc_pack(element, NC_WRITE_LANES, values, task.rounding, NC_SATURATE, noise);
+        if (!task.scheme.is_fake) continue;
+        NC_UNROLLED(lane, NC_WRITE_LANES) {
+            float value = nc_unpack(element, &parts[part], lane);
+            nc_estimate decoded =
+                nc_estimate_decoded(nc_dequantizing(task), value, divisor.scale, divisor.overall);
+            values[lane] = nc_roundable(decoded, NC_NEAREST_EVEN);
+            is_known &= decoded.is_known;
+        }
+        parts[part] =
+            nc_pack(task.out, NC_WRITE_LANES, values, NC_NEAREST_EVEN, NC_STANDARD, noise);
+    }
+    if (!is_known) return false;
+    NC_UNROLLED(part, NC_RUN / NC_WRITE_LANES) {
+        nc_u64 place = run->at.out + part * NC_WRITE_LANES * max(task.out.bits / 8, 1);
+        nc_store_vector(task.out, NC_WRITE_LANES, out, place, parts[part]);
+    }
+    return true;
+}
+
+#else
+
+NC_FN void nc_load_run(nc_task task, nc_run *run) {}
+
+NC_FN float nc_run_value(nc_task task, const nc_run *run, int i) {
+    return nc_read_value(task, run, i);
+}
+
+NC_FN nc_u32 nc_run_maximum(nc_task task, const nc_run *run) {
+    return nc_read_maximum(task, run, false);
+}
+
+NC_FN bool nc_write_quickly(nc_task task, const nc_launch *launch, NC_GLOBAL nc_u8 *out,
+                            const nc_run *run, nc_divisor divisor, nc_u32 amax) {
+    return false;
+}
+
+#endif

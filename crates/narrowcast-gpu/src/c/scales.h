@@ -1,10 +1,6 @@
 // Quantization: the scale for a largest magnitude, and the element for a value. task.a is the
 // source's type. The global scale is called `overall`, since OpenCL reserves the other word.
 
-NC_FN float nc_largest(nc_type type) {
-    return nc_widen(type, (nc_u32)type.max_code);
-}
-
 // The same task for other arithmetic, to nearest-even.
 NC_FN nc_task nc_subtask(nc_task task, int formula, nc_type out, int overflow) {
     task.formula = formula;
@@ -40,32 +36,85 @@ NC_FN bool nc_has_power_scales(nc_task task) {
     return !task.scheme.scale.has_zero;
 }
 
-// What turns values into elements under one scale. Products with the global scale up to `bound`
-// take the quick way. Where the scale is extreme, only zeros do.
+NC_FN bool nc_is_moderate(float x) {
+    return x >= nc_power(-60) && x <= nc_power(60);
+}
+
+// A quotient of moderate numbers, as the sum of two floats.
 typedef struct {
-    float scale, overall, inverse, bound;
+    float high, low, inverse;
+} nc_ratio;
+
+// `inverse` is that of the denominator, and may be a few bits off.
+NC_FN nc_ratio nc_ratio_of(float numerator, float denominator, float inverse) {
+    float high = numerator * inverse;
+    nc_ratio ratio = {high, nc_fma(-high, denominator, numerator) * inverse, inverse};
+    return ratio;
+}
+
+// The product's error is far below a last bit, so no float lies between it and the exact one.
+NC_FN float nc_times(float magnitude, nc_ratio ratio) {
+    return nc_fma(magnitude, ratio.high, magnitude * ratio.low);
+}
+
+// nc_roundable for such a product. The remainder's sign counts only where the product is a tie or
+// a code, or on the finer grid of stochastic rounding. Times `inverse` it is about the error.
+NC_FN float nc_roundable_product(float product, float remainder, float inverse, int rounding) {
+#ifdef NC_NVIDIA_INSTRUCTIONS
+    float nudge = inverse * nc_power(-8), below = __fmaf_rd(remainder, nudge, product);
+    if (rounding == NC_STOCHASTIC) return below;
+    return nc_float(nc_bits(below) | (nc_bits(__fmaf_ru(remainder, nudge, product)) & 1));
+#else
+    return nc_roundable(nc_estimated(product, remainder, true), rounding);
+#endif
+}
+
+// What turns values into elements under one scale. Products with the global scale up to `bound`
+// take the quick way. Where a scale is extreme, only zeros do.
+typedef struct {
+    float scale, overall, bound;
+    nc_ratio ratio;
 } nc_divisor;
 
 NC_FN nc_divisor nc_divisor_of(nc_task task, float scale, float overall) {
     // The margin covers the rounding of both products.
     float decoded = nc_largest(task.scheme.element) * scale * 1.001f;
-    bool is_quick = scale >= nc_power(-60) && scale <= nc_power(60) &&
+    bool is_quick = nc_is_moderate(scale) && nc_is_moderate(overall) &&
                     decoded < nc_largest(task.a) * overall;
     float inverse = nc_has_power_scales(task) ? nc_float(2 * nc_bits(1.0f) - nc_bits(scale))
                                               : nc_rough_inverse(scale);
-    nc_divisor divisor = {scale, overall, is_quick ? inverse : 0,
-                          is_quick ? nc_power(64) : scale == scale ? 0.0f : -1.0f};
+    nc_divisor divisor = {scale, overall, is_quick ? nc_power(64) : scale == scale ? 0.0f : -1.0f,
+                          nc_ratio_of(overall, scale, is_quick ? inverse : 0)};
     return divisor;
 }
 
-// |x| times the global scale, with its exact error.
-NC_FN nc_estimate nc_dividend(nc_task task, float x, float overall) {
-    if (!task.scheme.has_global_scale) return nc_without_error(nc_abs_float(x), true);
-    return nc_estimate_product(nc_abs_float(x), overall, false);
+NC_FN bool nc_is_quick(nc_divisor divisor, float magnitude) {
+    return magnitude * divisor.overall <= divisor.bound;
+}
+
+// A float that rounds to the same element as x * overall / scale, if x nc_is_quick.
+NC_FN float nc_scaled_down(nc_task task, nc_divisor divisor, float x) {
+    float magnitude = nc_abs_float(x), scaled = x * divisor.ratio.inverse;
+    if (!nc_has_power_scales(task)) {
+        float quotient = nc_times(magnitude, divisor.ratio);
+        // Beside a global scale, a scale is so short that its product with a tie is exact.
+        float remainder = task.scheme.has_global_scale
+                              ? nc_fma(magnitude, divisor.overall, -(quotient * divisor.scale))
+                              : nc_fma(-quotient, divisor.scale, magnitude);
+        scaled = nc_roundable_product(quotient, remainder, divisor.ratio.inverse, task.rounding);
+        // An integer element is symmetric, and its type is not.
+        if (!task.scheme.element.is_float) {
+            scaled = nc_min_float(scaled, nc_largest(task.scheme.element));
+        }
+        scaled = nc_with_sign(scaled, x);
+    }
+    // Underflow on the way matters only to the modes that round everything but zero outward.
+    bool outward = task.rounding == NC_UP || task.rounding == NC_DOWN || task.rounding == NC_ODD;
+    return outward && scaled == 0 && x != 0 ? nc_float(nc_bits(scaled) | 1) : scaled;
 }
 
 // The element for any value and scale. It steps down while it would decode to infinity in the
-// source's type. The global scale is called `overall`, since OpenCL reserves the other word.
+// source's type.
 NC_FN nc_u64 nc_element_exactly(nc_task task, float x, float overall, float scale, nc_u32 noise) {
     nc_type type = task.scheme.element;
     nc_number value = nc_exact(x);
@@ -91,22 +140,36 @@ NC_RARE(nc_element_exactly)
 
 // x * overall / scale, rounded once to an element.
 NC_FN nc_u32 nc_element(nc_task task, nc_divisor divisor, float x, nc_u32 noise) {
-    nc_type type = task.scheme.element;
-    nc_estimate dividend = nc_dividend(task, x, divisor.overall);
-    if (!(dividend.value <= divisor.bound)) {
+    if (!nc_is_quick(divisor, nc_abs_float(x))) {
         return NC_RARELY(nc_element_exactly, task, x, divisor.overall, divisor.scale, noise);
     }
-    nc_estimate quotient = nc_has_power_scales(task)
-                               ? nc_without_error(dividend.value * divisor.inverse, true)
-                               : nc_refine_quotient(dividend, divisor.scale, divisor.inverse);
-    nc_u32 bits = nc_bits(nc_roundable(quotient, task.rounding));
-    // Underflow on the way matters only to the modes that round everything but zero outward.
-    if (task.rounding == NC_UP || task.rounding == NC_DOWN || task.rounding == NC_ODD) {
-        bits = dividend.value < nc_power(-100) ? (nc_u32)(x != 0) : max(bits, 1u);
-    }
-    bits = min(bits, nc_bits(nc_largest(type))) | (nc_bits(x) & ~NC_F32_MAGNITUDE);
+    nc_type type = task.scheme.element;
+    nc_u32 bits = nc_bits(nc_scaled_down(task, divisor, x));
     return type.is_float ? nc_narrow(type, bits, task.rounding, NC_SATURATE, noise)
                          : nc_narrow_to_integer(type, bits, task.rounding, noise);
+}
+
+// nc_estimate_result for element * scale / overall, which knows how short an element is.
+NC_FN nc_estimate nc_estimate_decoded(nc_task task, float element, float scale, float overall) {
+    float product = element * scale;
+    // Such a product is exact, or else is rounded just as the output is.
+    bool is_final = task.formula == NC_PRODUCT && (task.b.bits < 32 || nc_is_single(task));
+    if (is_final && nc_fits_float(task.out)) return nc_without_error(product, product == product);
+    if (!nc_has_room(task)) return nc_estimate_result(task, element, scale, overall);
+    float magnitude = nc_abs_float(product), value;
+    bool is_known;
+    if (task.formula == NC_PRODUCT) {
+        float error = nc_fma(nc_abs_float(element), nc_abs_float(scale), -magnitude);
+        value = nc_roundable_product(magnitude, error, 1.0f, task.rounding);
+        is_known = nc_is_moderate(nc_abs_float(scale)) || element == 0;
+    } else {
+        nc_ratio ratio = nc_ratio_of(nc_abs_float(scale), overall, nc_rough_inverse(overall));
+        value = nc_times(nc_abs_float(element), ratio);
+        float remainder = nc_fma(-value, overall, magnitude);
+        value = nc_roundable_product(value, remainder, ratio.inverse, task.rounding);
+        is_known = nc_is_moderate(overall);
+    }
+    return nc_without_error(nc_with_sign(value, product), is_known && product == product);
 }
 
 NC_FN nc_task nc_dequantizing(nc_task task) {
@@ -127,7 +190,7 @@ NC_FN nc_u64 nc_quantized(nc_task task, nc_divisor divisor, float x, nc_u32 nois
     if (!task.scheme.is_fake) return code;
     float element = nc_widen(task.scheme.element, code);
     nc_estimate value =
-        nc_estimate_result(nc_dequantizing(task), element, divisor.scale, divisor.overall);
+        nc_estimate_decoded(nc_dequantizing(task), element, divisor.scale, divisor.overall);
     if (value.is_known) return nc_round_estimate(nc_dequantizing(task), value, 0);
     return NC_RARELY(nc_dequantize_exactly, task, element, divisor.scale, divisor.overall, 0);
 }

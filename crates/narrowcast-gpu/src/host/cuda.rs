@@ -13,7 +13,7 @@ use super::nvrtc::{Compiler, Gpu};
 use super::{Buffer, ENTRY_POINT, Host, Kernel, driver_error, own};
 use crate::launch::{Arguments, GROUP_SIZE, Grid, VECTOR_BYTES};
 use crate::nest::OPERANDS;
-use crate::{DeviceId, DeviceInfo, Error, ErrorKind, Result};
+use crate::{CudaLender, DeviceId, DeviceInfo, Error, ErrorKind, Result};
 
 fn failed(code: CUresult) -> Error {
     driver_error(code == CUresult::CUDA_ERROR_OUT_OF_MEMORY, format!("{code:?}"))
@@ -187,21 +187,24 @@ pub(crate) struct Cuda {
     queue: Arc<Stream>,
     /// Lets an upload finish without waiting for the queue.
     uploads: Arc<Stream>,
+    lender: CudaLender,
 }
 
 impl Cuda {
     /// `number` is that of a listed device.
     pub(crate) fn open(number: usize) -> Result<Self> {
         let context = Arc::new(Context::retain(number)?);
-        Ok(Self { queue: Stream::create(&context)?, uploads: Stream::create(&context)? })
+        let (queue, uploads) = (Stream::create(&context)?, Stream::create(&context)?);
+        Ok(Self { queue, uploads, lender: CudaLender::default() })
     }
 
     /// # Safety
     ///
-    /// `stream` belongs to the primary context, and outlives the result and its buffers.
-    pub(crate) unsafe fn on_stream(&self, stream: *mut c_void) -> Self {
+    /// `stream` belongs to the primary context, and outlives the result and its buffers. `lender`
+    /// keeps the promises of its fields.
+    pub(crate) unsafe fn on_stream(&self, stream: *mut c_void, lender: CudaLender) -> Self {
         let queue = Stream { raw: stream.cast(), is_ours: false, context: self.context().clone() };
-        Self { queue: Arc::new(queue), uploads: self.uploads.clone() }
+        Self { queue: Arc::new(queue), uploads: self.uploads.clone(), lender }
     }
 
     /// Another library's memory, whose last byte the driver must know as this device's.
@@ -227,6 +230,14 @@ impl Cuda {
         Ok(Buffer { space: 0, address, owner: Box::new(()) })
     }
 
+    pub(crate) fn is_capturing(&self) -> Result<bool> {
+        let none = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        let mut status = none;
+        // SAFETY: the stream is alive, and the call writes one status.
+        self.queue.call(|stream| unsafe { sys::cuStreamIsCapturing(stream, &mut status) })?;
+        Ok(status != none)
+    }
+
     fn context(&self) -> &Arc<Context> {
         &self.queue.context
     }
@@ -249,7 +260,11 @@ impl Cuda {
 
 impl Host for Cuda {
     fn allocate(&self, len: usize) -> Result<Buffer> {
-        self.allocate_on(&self.queue, len)
+        let Some(allocate) = &self.lender.allocate else {
+            return self.allocate_on(&self.queue, len);
+        };
+        let (address, owner) = allocate(len).map_err(|report| driver_error(true, report))?;
+        Ok(Buffer { space: 0, address, owner })
     }
 
     fn clear(&self, buffer: &Buffer, range: Range<usize>) -> Result<()> {
@@ -318,5 +333,9 @@ impl Host for Cuda {
 
     fn wait(&self) -> Result<()> {
         self.queue.wait()
+    }
+
+    fn seed_address(&self) -> Option<u64> {
+        self.lender.seed_address
     }
 }

@@ -45,6 +45,10 @@ pub(crate) trait Host: Any + Send + Sync {
         grid: Grid,
     ) -> Result<()>;
     fn wait(&self) -> Result<()>;
+    /// Where on the device the seed lies that replaces each call's own.
+    fn seed_address(&self) -> Option<u64> {
+        None
+    }
 }
 
 pub(crate) fn open(id: DeviceId) -> Result<(DeviceInfo, Box<dyn Host>)> {

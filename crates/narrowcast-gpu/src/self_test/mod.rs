@@ -6,18 +6,21 @@ pub(crate) mod cases;
 use std::sync::{Mutex, PoisonError};
 
 use narrowcast::DType::{self, Bf16, E4M3, F16, F32, F64, I16, U8};
-use narrowcast::{Arithmetic, Cast, Fma, Function, Math, Multiply, Operator, Rounding};
+use narrowcast::{Arithmetic, Cast, Fma, Function, Math, Multiply, Operator, Overflow, Rounding};
 
 use self::call::Call;
 use self::cases::Random;
+use crate::launch::SPECIALISE_FROM;
 use crate::{Device, DeviceId, Error, ErrorKind, Result};
 
 const CASES_PER_CALL: usize = 48;
 
-/// A name, the call, its inputs' types and its output's type. Together they lean on all that the
-/// kernels take from a device: subnormals, uncontracted and fused products, inverses and roots that
-/// are nearly right, and 64-bit integers.
-fn calls() -> Vec<(&'static str, Call, &'static [DType], DType)> {
+/// A name, the call, its inputs' types and its output's type.
+type Case = (&'static str, Call, &'static [DType], DType);
+
+/// Together they lean on all that the general kernels take from a device: subnormals, uncontracted
+/// and fused products, inverses and roots that are nearly right, and 64-bit integers.
+fn calls() -> Vec<Case> {
     let cast = |rounding| Call::Cast(Cast::new().rounding(rounding));
     let multiply =
         |scale, rounding| Call::Multiply(Multiply::new().scale(scale).rounding(rounding));
@@ -47,6 +50,14 @@ fn calls() -> Vec<(&'static str, Call, &'static [DType], DType)> {
     ]
 }
 
+/// Only a specialised kernel uses NVIDIA's conversion instructions.
+fn large_cuda_calls() -> Vec<Case> {
+    vec![
+        ("a large cast", Call::Cast(Cast::new().overflow(Overflow::Saturate)), &[F32], E4M3),
+        ("a large cast", Call::Cast(Cast::new()), &[E4M3], Bf16),
+    ]
+}
+
 /// `device`, unless it differs from the CPU. A process tests each device once.
 pub(crate) fn passed(device: Device) -> Result<Device> {
     static PASSED: Mutex<Vec<DeviceId>> = Mutex::new(Vec::new());
@@ -55,9 +66,12 @@ pub(crate) fn passed(device: Device) -> Result<Device> {
     if passed.contains(&id) {
         return Ok(device);
     }
-    for (name, call, types, to) in calls() {
-        let inputs: Vec<_> =
-            types.iter().map(|&dtype| random.tensor(dtype, CASES_PER_CALL)).collect();
+    let mut cases = Vec::from_iter(calls().into_iter().map(|case| (case, CASES_PER_CALL)));
+    if matches!(id, DeviceId::Cuda(_)) {
+        cases.extend(large_cuda_calls().into_iter().map(|case| (case, SPECIALISE_FROM)));
+    }
+    for ((name, call, types, to), len) in cases {
+        let inputs: Vec<_> = types.iter().map(|&dtype| random.tensor(dtype, len)).collect();
         if let Some(difference) = call.compare(&device, &Vec::from_iter(&inputs), to)? {
             let message = format!(
                 "{id} ({}) does not give the CPU's bits: in {name}, {difference}; update its driver, \

@@ -90,21 +90,24 @@ pub(super) const SPECIALISED: [(Formula, [DType; 3], DType, Rounding); 6] = [
 fn specialised_kernels() {
     let Some(device) = device() else { return };
     let random = &mut Random(19);
-    let mut cases = SPECIALISED.to_vec();
-    if exhaustive() {
-        for dtype in [U8, I16, E4M3, F16, Bf16, F32] {
-            let each = formulas().into_iter();
-            cases.extend(each.map(|formula| (formula, [dtype; 3], dtype, random.pick(&modes()))));
+    for (formula, types, to, rounding) in SPECIALISED {
+        let inputs = operands(random, types, LARGE);
+        check(&device, &inputs, to, (formula, rounding, Overflow::Standard));
+    }
+    if !exhaustive() {
+        return;
+    }
+    in_parallel(&[U8, I16, E4M3, E5M2, F16, Bf16, F32], |&dtype| {
+        let (device, random) = (own_device().unwrap(), &mut Random(28));
+        let inputs = operands(random, [dtype; 3], LARGE);
+        for formula in formulas() {
+            for to in [dtype, Bf16, random.pick(&operand_types())] {
+                for rounding in [Rounding::NearestEven, random.pick(&modes())] {
+                    check(&device, &inputs, to, (formula, rounding, random.pick(&policies(to))));
+                }
+            }
         }
-    }
-    for (formula, types, to, rounding) in cases {
-        check(
-            &device,
-            &operands(random, types, LARGE),
-            to,
-            (formula, rounding, Overflow::Standard),
-        );
-    }
+    });
 }
 
 #[test]

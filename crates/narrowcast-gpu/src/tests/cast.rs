@@ -57,17 +57,31 @@ fn specialised_kernels() {
     for (from, to, rounding, overflow) in SPECIALISED {
         check(&device, &random.covering(from, LARGE), to, rounding, overflow);
     }
-    if !exhaustive() {
-        return;
-    }
-    for &from in DType::ALL {
-        let src = random.covering(from, LARGE);
-        for &to in DType::ALL {
-            let hot = from == F32 && [Bf16, F16, E4M3, E5M2].contains(&to);
-            for rounding in if hot { modes() } else { vec![random.pick(&modes())] } {
-                check(&device, &src, to, rounding, random.pick(&policies(to)));
-            }
+}
+
+/// A vector with NaN in it takes another way, so the codes also come sorted by their magnitudes.
+fn check_specialised(from: DType) {
+    let Some(device) = own_device() else { return };
+    let mut random = Random(5);
+    let mut codes = Vec::from_iter((0..LARGE).map(|_| random.hard_code(from)));
+    let magnitude = from.format().map_or(0, |format| format.magnitude_mask());
+    codes.sort_by_key(|code| code & magnitude);
+    let sources = [random.covering(from, LARGE), from_codes(from, LARGE, |index| codes[index])];
+    for &to in DType::ALL {
+        let is_usual = [F32, Bf16].contains(&from) && to.bits() <= 16;
+        let others = if is_usual { modes() } else { vec![random.pick(&modes())] };
+        let others = others.into_iter().map(|mode| (mode, random.pick(&policies(to))));
+        let nearest = policies(to).map(|policy| (Rounding::NearestEven, policy));
+        for (rounding, overflow) in others.chain(nearest) {
+            sources.iter().for_each(|src| check(&device, src, to, rounding, overflow));
         }
+    }
+}
+
+#[test]
+fn a_specialised_kernel_for_every_pair() {
+    if exhaustive() {
+        in_parallel(DType::ALL, |&from| check_specialised(from));
     }
 }
 

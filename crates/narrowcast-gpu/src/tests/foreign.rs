@@ -5,12 +5,13 @@ use std::ptr::null_mut;
 
 use cudarc::driver::sys;
 use narrowcast::DType::*;
-use narrowcast::Layout;
+use narrowcast::{Layout, Quantize, Scheme};
 use opencl3::command_queue::{CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CommandQueue};
 use opencl3::context::Context;
 use opencl3::memory::{Buffer, CL_MEM_COPY_HOST_PTR, CL_MEM_READ_WRITE, ClMem};
 
 use super::*;
+use crate::CudaLender;
 
 const BYTES: usize = 1 << 21;
 
@@ -107,6 +108,35 @@ fn a_cuda_pointer_and_stream() {
         ok(sys::cuDevicePrimaryCtxRelease_v2(number as i32));
     }
     assert!(got == expected);
+}
+
+#[test]
+fn a_lender_supplies_scratch_memory_and_the_seed() {
+    let Some(device) = device().filter(|it| matches!(it.info().id(), DeviceId::Cuda(_))) else {
+        return;
+    };
+    let (seed, scratch) = (device.upload(&[SEED]).unwrap(), device.zeros(F32, [1]).unwrap());
+    let address = scratch.address();
+    let lender = CudaLender {
+        allocate: Some(Box::new(move |len| match len {
+            4 => Ok((address, Box::new(()))),
+            _ => Err("the lender has no more".into()),
+        })),
+        seed_address: Some(seed.address()),
+    };
+    // SAFETY: the memory outlives the work on the default stream, which is waited for.
+    let lent = unsafe { device.on_lent_cuda_stream(null_mut(), lender) }.unwrap();
+    device.wait().unwrap();
+    for len in [100, SPECIALISE_FROM] {
+        let values = from_codes(F32, len, |index| (index as f32).to_bits().into());
+        let (job, tensor) = (Quantize::new(Scheme::Fp8Tensor), lent.upload(&values).unwrap());
+        let expected = job.clone().rounding(STOCHASTIC).to_quantized(&values).unwrap();
+        let other = job.rounding(Rounding::Stochastic { seed: 0 });
+        lent.fake_quantize(&other, &tensor, &tensor).unwrap();
+        assert_same(&tensor.to_tensor().unwrap(), &expected.dequantize(F32).unwrap(), &[], len);
+        assert_eq!(scratch.to_tensor().unwrap().as_bytes(), expected.scales().as_bytes());
+    }
+    assert_fails(lent.zeros(F32, [2]), ErrorKind::Memory, "the lender has no more");
 }
 
 #[test]

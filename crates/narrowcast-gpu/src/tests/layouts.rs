@@ -149,6 +149,22 @@ fn transposes_are_tiled() {
     }
 }
 
+/// The whole tiles are aligned, and those at the edges are not.
+#[test]
+fn aligned_transposes_move_in_vectors() {
+    let Some(device) = device() else { return };
+    let (random, matrix) = (&mut Random(27), [532, 516]);
+    let inputs = [transposed(F32, &matrix, &[1, 0]), dense(Bf16, &[532, 1])];
+    check(&device, &stochastic_multiply(), &inputs, &dense(Bf16, &matrix), random);
+    let batch = [3, 264, 392];
+    let inputs = [transposed(Bf16, &batch, &[0, 2, 1])];
+    check(&device, &Call::Cast(Cast::new()), &inputs, &dense(E2M1Packed, &batch), random);
+    let kernels = device.compiled_kernels();
+    for lanes in [4, 8] {
+        assert!(kernels.iter().any(|kernel| kernel.traversal == Traversal::Squares(lanes)));
+    }
+}
+
 #[test]
 fn more_axes_than_a_launch_takes() {
     let Some(device) = device() else { return };

@@ -1,4 +1,4 @@
-//! Comparisons with the CPU, bit for bit. docs/gpu-testing.md lists the environment variables.
+//! Comparisons with the CPU, bit for bit. docs/gpu.md lists the environment variables.
 
 mod arithmetic;
 mod cast;
@@ -40,6 +40,11 @@ fn exhaustive() -> bool {
     is_set("NARROWCAST_GPU_EXHAUSTIVE")
 }
 
+/// For the exhaustive tests, most of whose time goes to compiling.
+fn in_parallel<T: Sync>(cases: &[T], check: impl Fn(&T) + Sync) {
+    std::thread::scope(|scope| cases.iter().for_each(|case| _ = scope.spawn(|| check(case))));
+}
+
 /// `None`, after saying so, where a driver or device is missing and not required.
 fn or_skip<T>(found: Result<T>, required: bool) -> Option<T> {
     let error = match found {
@@ -66,6 +71,11 @@ fn device() -> Option<Device> {
         Device::open(std::env::var(NAMED).map_or(Ok(DeviceId::OpenCl(0)), |name| name.parse())?)
     });
     or_skip(DEVICE.clone(), is_set(NAMED))
+}
+
+/// The same device opened again, which compiles without waiting for the other tests.
+fn own_device() -> Option<Device> {
+    Some(Device::open(device()?.info().id()).unwrap())
 }
 
 /// The types that arithmetic takes.

@@ -114,6 +114,8 @@ impl Bench {
     /// else is narrower than its share, and that all values stay in registers.
     fn check_vectors(&self, inputs: &[DType], out: DType) {
         let ptx = &self.compiled("#define NC_LANES")[0];
+        assert!(!ptx.contains(".local"), "{ptx}");
+        let ptx = quick_way(ptx);
         let bits = |dtype: &DType| dtype.bits() as usize;
         let lanes = 128 / inputs.iter().chain([&out]).map(bits).max().unwrap().max(8);
         let mut expected: Vec<_> = inputs.iter().map(|dtype| bits(dtype) * lanes).collect();
@@ -121,8 +123,12 @@ impl Bench {
         expected.dedup();
         assert_eq!(widths(ptx, "ld.global"), expected, "{ptx}");
         assert_eq!(widths(ptx, "st.global"), [bits(&out) * lanes], "{ptx}");
-        assert!(!ptx.contains(".local"), "{ptx}");
     }
+}
+
+/// An element-wise kernel up to its first loop, which takes the vectors that hold extreme values.
+fn quick_way(ptx: &str) -> &str {
+    ptx.split(".entry").nth(1).unwrap().split("nounroll").next().unwrap()
 }
 
 /// The different numbers of bits that such instructions move, as in `ld.global.v4.u32`.
@@ -138,7 +144,7 @@ fn widths(ptx: &str, access: &str) -> Vec<usize> {
 #[test]
 fn casts_and_copies() {
     let Some(bench) = Bench::new() else { return };
-    for (side, mark) in [(4, "nc_kernel"), (1024, "#define NC_TILE")] {
+    for (side, mark) in [(4, "nc_kernel"), (1023, "#define NC_TILE")] {
         let [src, dst] = [(); 2].map(|()| bench.tensor(F32, &[side, side]));
         let src = src.transpose(0, 1).unwrap();
         bench.device.cast(&Cast::new(), &src, &dst).unwrap();
@@ -148,6 +154,9 @@ fn casts_and_copies() {
             assert_eq!(ptx.contains("ld.shared"), side > 4, "{ptx}");
         }
     }
+    let [src, dst] = [Bf16, E4M3].map(|dtype| bench.tensor(dtype, &[1024, 1024]));
+    bench.device.cast(&Cast::new(), &src.transpose(0, 1).unwrap(), &dst).unwrap();
+    bench.check_vectors(&[Bf16], E4M3);
     for (from, to, rounding, overflow) in cast::SPECIALISED {
         let cast = Cast::new().rounding(rounding).overflow(overflow);
         bench
@@ -217,7 +226,7 @@ fn quantizing() {
                 .dequantize(&Dequantize::new(scheme), &codes, &scales, global.as_ref(), &src)
                 .unwrap();
             let ptx = &bench.compiled("#define NC_LANES")[0];
-            assert_eq!(widths(ptx, "st.global"), [128], "{ptx}");
+            assert_eq!(widths(quick_way(ptx), "st.global"), [128], "{ptx}");
             assert!(!ptx.contains(".local"), "{ptx}");
         }
         if shape[0] == 2 {

@@ -1,4 +1,5 @@
 use narrowcast::DType::*;
+use narrowcast::backend::device_schemes;
 use narrowcast::{Dequantize, Layout, Quantize, ScaleRule, Scheme};
 
 use super::layouts::scattered;
@@ -86,7 +87,7 @@ fn every_scheme_rule_and_mode() {
     let Some(device) = device() else { return };
     let random = &mut Random(21);
     for _ in 0..if exhaustive() { 20 } else { 1 } {
-        for &scheme in &narrowcast::backend::device_schemes() {
+        for &scheme in &device_schemes() {
             // The rules that have one scale for many values need more tensors to see as many.
             let repeats = if scheme.group().is_some() { 1 } else { 3 };
             for &rule in scheme.scale_rules().repeat(repeats).iter() {
@@ -108,7 +109,7 @@ fn options_and_layouts() {
     let Some(device) = device() else { return };
     let random = &mut Random(22);
     for _ in 0..if exhaustive() { 5000 } else { 300 } {
-        let scheme = random.pick(&narrowcast::backend::device_schemes());
+        let scheme = random.pick(&device_schemes());
         let rank = if scheme == Scheme::Fp8Block { 2 } else { random.below(4) };
         let mut shape: Vec<_> = (1..rank).map(|_| random.pick(&[0, 1, 2, 3, 3, 5, 5])).collect();
         if scheme == Scheme::Fp8Block {
@@ -143,51 +144,48 @@ fn options_and_layouts() {
 }
 
 /// Codes and scales that no quantizer wrote, NaN among them, in every type that is read or written.
-#[test]
-fn dequantizing_any_codes_and_scales() {
-    let Some(device) = device() else { return };
-    let (random, shape) = (&mut Random(23), [260, 130]);
-    for &scheme in &narrowcast::backend::device_schemes() {
-        let (codes, scales) =
-            (scheme.codes_layout(shape).unwrap(), scheme.scales_layout(shape).unwrap());
-        let scale_types = match scales.dtype() {
-            F32 => vec![F32, Bf16, F16],
-            U8 => vec![U8, E8M0],
-            own => vec![own; 3],
-        };
-        for (scale_type, to) in
-            scale_types.into_iter().flat_map(|each| [F64, F32, Bf16, F16].map(|to| (each, to)))
-        {
-            let flat = [
-                random.covering(codes.dtype(), codes.len()),
-                random.tensor(scale_type, scales.len()),
-            ];
-            let [codes, scales] = [(&flat[0], &codes), (&flat[1], &scales)]
-                .map(|(flat, layout)| flat.view().reshape(layout.shape()).unwrap());
-            let mut job = Dequantize::new(scheme);
-            if scheme.has_global_scale() {
-                job = job.global_scale(random.pick(&[
-                    1e-44,
-                    1e-35,
-                    0.3,
-                    2688.0,
-                    7e4,
-                    1e33,
-                    f32::MAX,
-                ]));
-            }
-            let mut expected = Tensor::zeros(to, shape).unwrap();
-            job.run(&codes, &scales, &mut expected).unwrap();
-            let [codes, scales] = [codes, scales].map(|part| device.upload(&part).unwrap());
-            let dst = device.zeros(to, shape).unwrap();
-            device.dequantize(&job, &codes, &scales, None, &dst).unwrap();
-            assert_same(&dst.to_tensor().unwrap(), &expected, &[], (&job, scale_type));
+fn check_any_codes(device: &Device, random: &mut Random, scheme: Scheme, shape: [usize; 2]) {
+    let (codes, scales) =
+        (scheme.codes_layout(shape).unwrap(), scheme.scales_layout(shape).unwrap());
+    let scale_types = match scales.dtype() {
+        F32 => vec![F32, Bf16, F16],
+        U8 => vec![U8, E8M0],
+        own => vec![own; 3],
+    };
+    for (scale_type, to) in
+        scale_types.into_iter().flat_map(|each| [F64, F32, Bf16, F16].map(|to| (each, to)))
+    {
+        let flat =
+            [random.covering(codes.dtype(), codes.len()), random.tensor(scale_type, scales.len())];
+        let [codes, scales] = [(&flat[0], &codes), (&flat[1], &scales)]
+            .map(|(flat, layout)| flat.view().reshape(layout.shape()).unwrap());
+        let mut job = Dequantize::new(scheme);
+        if scheme.has_global_scale() {
+            job = job.global_scale(random.pick(&[1e-44, 1e-35, 0.3, 2688.0, 7e4, 1e33, f32::MAX]));
         }
+        let mut expected = Tensor::zeros(to, shape).unwrap();
+        job.run(&codes, &scales, &mut expected).unwrap();
+        let [codes, scales] = [codes, scales].map(|part| device.upload(&part).unwrap());
+        let dst = device.zeros(to, shape).unwrap();
+        device.dequantize(&job, &codes, &scales, None, &dst).unwrap();
+        assert_same(&dst.to_tensor().unwrap(), &expected, &[], (&job, scale_type));
     }
 }
 
-/// Every kernel that quantizes, and whether to decode too.
-pub(super) const SPECIALISED: [(Scheme, ScaleRule, DType, Rounding, bool); 6] = [
+#[test]
+fn dequantizing_any_codes_and_scales() {
+    let Some(device) = device() else { return };
+    let random = &mut Random(23);
+    for &scheme in &device_schemes() {
+        check_any_codes(&device, random, scheme, [260, 130]);
+    }
+}
+
+/// The last field says whether to decode too.
+type Case = (Scheme, ScaleRule, DType, Rounding, bool);
+
+/// Every kernel that quantizes.
+pub(super) const SPECIALISED: [Case; 6] = [
     (Scheme::Fp8Tensor, ScaleRule::Amax, F32, Rounding::NearestEven, false),
     (Scheme::Fp8Channel, ScaleRule::Amax, F16, STOCHASTIC, false),
     (Scheme::Fp8Block, ScaleRule::Amax, Bf16, Rounding::NearestEven, true),
@@ -199,29 +197,53 @@ pub(super) const SPECIALISED: [(Scheme, ScaleRule, DType, Rounding, bool); 6] = 
 /// Leaves short groups and tiles at the edges.
 pub(super) const LARGE_MATRIX: [usize; 2] = [530, 544];
 
+fn check_specialised(device: &Device, random: &mut Random, case: Case) {
+    let (scheme, rule, dtype, rounding, decodes) = case;
+    let job = Quantize::new(scheme).scale_rule(rule).rounding(rounding);
+    for specials in [false, true] {
+        check(device, (&job, scheme), &weights(random, dtype, &LARGE_MATRIX, specials), decodes);
+    }
+    // Ordinary weights of few bits, whose quotients by their scales are often next to ties.
+    let shape = [66, 4096];
+    let values =
+        Vec::from_iter((0..66 * 4096).map(|_| (random.below(379) as f32 - 189.0) / 1024.0));
+    let values = Cast::new().to_tensor(&View::new(&values, shape).unwrap(), dtype).unwrap();
+    check(device, (&job, scheme), &values, decodes);
+}
+
+#[test]
+fn a_specialised_kernel_for_every_scheme_and_rule() {
+    if !exhaustive() || device().is_none() {
+        return;
+    }
+    in_parallel(&device_schemes(), |&scheme| {
+        let (device, random) = (own_device().unwrap(), &mut Random(29));
+        for &rule in scheme.scale_rules() {
+            for dtype in [F32, Bf16, F16] {
+                for mode in [Rounding::NearestEven, STOCHASTIC, random.pick(&modes())] {
+                    check_specialised(&device, random, (scheme, rule, dtype, mode, true));
+                }
+            }
+        }
+        check_any_codes(&device, random, scheme, LARGE_MATRIX);
+    });
+}
+
+/// A group of threads cannot hold such a row, and reads it twice.
+#[test]
+fn long_rows() {
+    let Some(device) = device() else { return };
+    let job = Quantize::new(Scheme::Fp8Channel).rounding(STOCHASTIC);
+    let values = weights(&mut Random(30), F16, &[7, 40_008], true);
+    check(&device, (&job, Scheme::Fp8Channel), &values, false);
+}
+
 #[test]
 fn specialised_kernels() {
     let Some(device) = device() else { return };
     let random = &mut Random(24);
-    let mut cases = SPECIALISED.to_vec();
-    for &scheme in narrowcast::backend::device_schemes().iter().filter(|_| exhaustive()) {
-        for &rule in scheme.scale_rules() {
-            let modes = [Rounding::NearestEven, random.pick(&modes())];
-            cases.extend(
-                modes.map(|mode| (scheme, rule, random.pick(&[F32, Bf16, F16]), mode, true)),
-            );
-        }
-    }
-    for (scheme, rule, dtype, rounding, decodes) in cases {
-        let job = Quantize::new(scheme).scale_rule(rule).rounding(rounding);
-        for specials in [false, true] {
-            check(
-                &device,
-                (&job, scheme),
-                &weights(random, dtype, &LARGE_MATRIX, specials),
-                decodes,
-            );
-        }
+    for case in SPECIALISED {
+        check_specialised(&device, random, case);
     }
     // Rows that no vector fits.
     let job = (&Quantize::new(Scheme::Mxfp8), Scheme::Mxfp8);
