@@ -42,7 +42,7 @@ def convert(
     The target appears whole or not at all. Keywords mean what the command's flags do.
 
     Args:
-        to: A format, or a scheme such as "nvfp4".
+        to: A format, a scheme such as "nvfp4", or for GGUF a mix such as "q4_k_m".
         loader: The programs that must run the output (`--for`): "transformers", "vllm", "sglang",
             "diffusers", "comfyui", "llama.cpp", "ollama", or "none" for one of your own. The
             default follows from the kind of output, and the report's "loaders" say what it was.

@@ -72,3 +72,12 @@ def converted(tmp_path):
         return load(target.read_bytes())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def llama_cpp():
+    import llama_cpp_tools
+
+    if not llama_cpp_tools.find("llama-perplexity"):
+        assert not os.environ.get("CI"), "llama.cpp is missing"
+        pytest.skip("llama.cpp is neither on the PATH nor in LLAMA_CPP_BIN")

@@ -160,6 +160,18 @@ def test_comfy_kitchen_decodes_what_the_library_quantized(tmp_path, converted, s
     torch.testing.assert_close(found, ours, rtol=tolerance, atol=0)
 
 
+def test_rows_that_cannot_be_rotated_get_plain_int8(cli, tmp_path):
+    shapes = {"blocks.0.ffn.0.weight": (8, 512), "blocks.0.ffn.2.weight": (8, 320)}
+    source, target = tmp_path / "a.safetensors", tmp_path / "b.safetensors"
+    original = write(source, shapes)["blocks.0.ffn.2.weight"].float()
+    report = cli("convert", source, target, "--to", "int8-convrot")
+    assert [tensor["to"] for tensor in report["tensors"]] == ["int8-convrot", "int8-channel"]
+    written = {name[15:]: it for name, it in load_file(target).items() if "ffn.2" in name}
+    assert json.loads(bytes(written["comfy_quant"].tolist())) == {"format": "int8_tensorwise"}
+    found = kitchen.dequantize_int8_simple(written["weight"], written["weight_scale"])
+    assert (found - original).norm() < 0.01 * original.norm()
+
+
 def test_keep_set_and_rest(cli, tmp_path):
     key = "input_blocks.4.1.transformer_blocks.0.attn2.to_k"
     layers = ["blocks.0.ffn.0", "blocks.0.ffn.2", "blocks.1.ffn.0", "img_in", "txt_in", key]

@@ -62,7 +62,7 @@ def run(model, inputs):
         return model(**{key: it.bfloat16() for key, it in given.items()}, return_dict=False)[0]
 
 
-@pytest.mark.parametrize("scheme", ["fp8-tensor", "mxfp8", "nvfp4"])
+@pytest.mark.parametrize("scheme", ["fp8-tensor", "int8-convrot", "mxfp8", "nvfp4"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_sharded_model_becomes_one_file_that_diffusers_runs(cli, tmp_path, family, scheme):
     kind, config, inputs = FAMILIES[family]
@@ -119,7 +119,7 @@ def draw(folder, **parts):
     return pipeline("a", **options).images
 
 
-@pytest.mark.parametrize("recipe", ["f16", "bf16", "bf16 --set text_encoder/*_proj*=fp8-channel"])
+@pytest.mark.parametrize("recipe", ["f16", "bf16 --set text_encoder/*_proj*=fp8-channel"])
 def test_a_pipeline_shrinks_and_draws_the_same(cli, pipeline, tmp_path, recipe):
     report = cli("convert", pipeline, tmp_path / "small", "--to", *recipe.split())
     assert report["output_bytes"] < 0.55 * report["input_bytes"]

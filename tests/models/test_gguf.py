@@ -1,6 +1,5 @@
 """GGUF files are read as the gguf package reads them, and what is written runs in llama.cpp."""
 
-import os
 import struct
 from pathlib import Path
 
@@ -238,14 +237,15 @@ def test_nvfp4_is_refused_where_it_would_not_load(cli, refusal, tmp_path):
 def test_the_keys_of_an_importance_matrix_go_with_its_weights(cli, tmp_path):
     def describe(writer):
         writer.add_string("quantize.imatrix.file", "a.imatrix")
-        writer.add_token_list([f"token {number}" for number in range(20_000)])
+        writer.add_token_list([f"token {number}" for number in range(9000)])
 
     source = write(tmp_path / "a.gguf", {"output.weight": weights(8, 64)}, describe=describe)
     for to, is_kept in {"f32": True, "q8_0": False}.items():
         cli("convert", source, tmp_path / f"{to}.gguf", "--to", to)
-        after = fields(tmp_path / f"{to}.gguf")
-        assert ("quantize.imatrix.file" in after) == is_kept
-        assert after["tokenizer.ggml.tokens"] == fields(source)["tokenizer.ggml.tokens"]
+        written = (tmp_path / f"{to}.gguf").read_bytes()
+        assert (b"quantize.imatrix.file" in written) == is_kept
+        tokens = source.read_bytes().split(b"tokenizer.ggml.tokens")[1].split(b"token 8999")[0]
+        assert tokens in written  # They are too many to be held, and are copied.
 
 
 def test_q2_0_is_named(cli, tmp_path):
@@ -303,13 +303,6 @@ def test_bad_input_is_refused(refusal, tmp_path):
     assert not out.exists()
 
 
-@pytest.fixture(scope="module")
-def llama_cpp():
-    if not llama_cpp_tools.find("llama-perplexity"):
-        assert not os.environ.get("CI"), "llama.cpp is missing"
-        pytest.skip("llama.cpp is neither on the PATH nor in LLAMA_CPP_BIN")
-
-
 @pytest.mark.usefixtures("llama_cpp")
 def test_smollm_runs_in_llama_cpp(cli, download, tmp_path):
     folder = download("HuggingFaceTB/SmolLM2-135M-Instruct")
@@ -317,7 +310,7 @@ def test_smollm_runs_in_llama_cpp(cli, download, tmp_path):
     text = " ".join(LICENCE.read_text().split())
     reference = llama_cpp_tools.Reference(source, text, tmp_path / "reference", 256, 1)
     # About twice what each gives. A wrong block or a lost scale gives 5 or more.
-    for to, most in {"q8_0": 0.01, "mxfp4": 0.8, "nvfp4": 0.4}.items():
+    for to, most in {"q8_0": 0.01, "q4_k_m": 0.15, "nvfp4": 0.4}.items():
         cli("convert", source, target, "--to", to, "--force")
         assert 0 < reference.divergence(target) < most, to
 

@@ -27,6 +27,8 @@ MOST_DIVERGENCE = {
     "mxfp8": 0.04,
     "mxfp4": 0.8,
     "nvfp4": 0.4,
+    "int8-channel": 0.01,
+    "int4": 0.8,
 }
 
 
@@ -133,7 +135,7 @@ def test_sharded_f32_models_of_other_kinds_load(cli, tmp_path, architecture, sch
 
 
 def distance_from_our_decoding(cli, kind, folder, inputs):
-    decoded = folder.with_name("decoded")
+    decoded = folder.with_name(f"{folder.name}-decoded")
     cli("convert", folder, decoded, "--to", "f32", "--force")
     with torch.no_grad():
         result, expected = (load(kind, each)(**inputs)[0].float() for each in (folder, decoded))
@@ -233,8 +235,13 @@ def build(name):
     ("name", "recipe"),
     [
         *(("mixtral", scheme) for scheme in ["fp8-tensor", "fp8-channel", "mxfp4", "nvfp4"]),
+        ("mixtral", "int8-channel"),
+        ("mixtral", "int4"),
+        ("ragged-llama", "int4"),
+        ("t5", "int4"),
+        ("gpt2", "int8-channel"),
         ("mixtral", "mxfp4 --keep *experts*"),
-        ("qwen2-moe", "fp8-block --set *.experts.*=nvfp4"),
+        ("qwen2-moe", "fp8-block --set *.experts.*=nvfp4 --for transformers"),
         ("qwen2-moe", "mxfp4 --set *.experts.*=fp8-channel"),
         ("qwen2-moe", "mxfp4 --set *shared_expert.*=fp8-channel"),
         ("kimi-linear", "fp8-channel"),
@@ -265,6 +272,7 @@ def test_a_recipe_loads(cli, tmp_path, name, recipe):
         ("mixtral", "fp8-channel --keep *experts.0.w1*"),
         ("deep-mixtral", "nvfp4 --keep *layers.0.*"),
         ("kimi-linear", "mxfp4"),
+        ("kimi-linear", "int8-channel"),
         ("tied-llama", "mxfp4 --set *embed*=fp8-channel"),
         ("nomic-bert", "mxfp4 --set *fc2*=fp8-channel"),
         ("falcon", "mxfp4 --set *4h_to_h*=fp8-channel"),

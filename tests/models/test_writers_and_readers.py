@@ -106,10 +106,8 @@ def test_what_convert_wrote_into_a_folder(cli, tmp_path, read_by_all, scheme):
     assert np.linalg.norm(values - x.numpy()) < 0.15 * np.linalg.norm(x)
     if scheme in INTEGERS:
         stored = load_file(target / "model.safetensors")
-        codes, scales = stored.get(LAYER), stored[LAYER + "_scale"].float()
-        if codes is None:
-            shape = torch.Size(stored[LAYER + "_shape"].tolist())
-            codes = unpack_from_int32(stored[LAYER + "_packed"], 4, shape)
+        scales, shape = stored[LAYER + "_scale"].float(), stored[LAYER + "_shape"].tolist()
+        codes = unpack_from_int32(stored[LAYER + "_packed"], int(scheme[3]), torch.Size(shape))
         theirs = codes * scales.repeat_interleave(768 // scales.shape[1], 1)
         np.testing.assert_array_equal(values, theirs)
 

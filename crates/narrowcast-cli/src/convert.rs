@@ -15,6 +15,7 @@ use crate::{Result, Status};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   narrowcast convert model.safetensors model-bf16.safetensors --to bf16
+  narrowcast convert model.gguf small.gguf --to q4_k_m
   narrowcast convert model model-nvfp4 --to nvfp4 --dry-run
   narrowcast convert model model-fp8 --to fp8-channel --for vllm")]
 pub struct Args {
@@ -24,10 +25,10 @@ pub struct Args {
     /// The folder to make, or the .safetensors, .gguf, .npz, .npy or .raw file
     #[arg(value_name = "OUT")]
     target: PathBuf,
-    /// A format such as f32, bf16, f16, e4m3, e5m2, e2m1 or u8, or a scheme with scales. A model
-    /// folder takes the schemes fp8-tensor, fp8-channel, fp8-block, mxfp8, mxfp4 and nvfp4. A lone
-    /// safetensors file, for ComfyUI, takes fp8-tensor, mxfp8 and nvfp4. A GGUF file takes q8_0,
-    /// mxfp4 and nvfp4
+    /// A format such as f32, bf16, f16, e4m3, e5m2, e2m1 or u8, or a scheme with scales. A GGUF
+    /// file takes llama.cpp's types and mixes, such as q8_0, q6_k, q4_k_m and iq4_xs, and nvfp4. A
+    /// model folder takes int8-channel, int4, fp8-tensor, fp8-channel, fp8-block, mxfp8, mxfp4 and
+    /// nvfp4. A lone safetensors file takes int8-convrot, int8-channel, fp8-tensor, mxfp8 and nvfp4
     #[arg(long, value_name = "FORMAT")]
     to: Target,
     /// The program that will load the output: transformers, vllm, sglang, diffusers, comfyui,
@@ -63,7 +64,7 @@ pub struct Args {
     #[arg(long)]
     expert_global_scale: bool,
     /// How to choose scales. The default is best, which searches for the least error. The MX
-    /// schemes also take even, floor, rceil and ceil, and nvfp4 and q8_0 take amax
+    /// schemes also take even, floor, rceil and ceil, and the others amax
     #[arg(long, value_name = "RULE")]
     scale_rule: Option<ScaleRule>,
     /// Take only this tensor of a file, or give a .npy or .raw file's array this name
@@ -192,7 +193,7 @@ fn costs(report: &Report) -> Table {
     let formats = ["bf16"]
         .into_iter()
         .chain(eight_bit)
-        .chain(["nvfp4", "mxfp4"].into_iter().filter(is_offered));
+        .chain(["q6_k", "q4_k", "nvfp4", "mxfp4"].into_iter().filter(is_offered));
     let headers = Vec::from_iter(formats.clone().map(|format| format!(">in {format}")));
     let headers = Vec::from_iter(headers.iter().map(String::as_str));
     let mut table = Table::new(&[&["kind", ">tensors", ">size", ">share"], &headers[..]].concat());

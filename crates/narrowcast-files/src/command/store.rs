@@ -8,7 +8,7 @@ use narrowcast::{DType, Dequantize, Isa, Scheme, View};
 use super::output::OutputFile;
 use crate::container::reader::bytes_of;
 use crate::container::{self, Hints, Output, Stored};
-use crate::layout::compressed_tensors::WRITER;
+use crate::layout::compressed_tensors::ARRAY_WRITER;
 use crate::layout::saved::{self, Facts};
 use crate::layout::{Arrays, Packing, QuantizedTile, QuantizedWeight, Scaling, Weight};
 use crate::model::Checkpoint;
@@ -83,12 +83,12 @@ pub fn save(
     let metadata = [([saved::FACTS, name].concat(), facts)].into();
 
     let mut output = OutputFile::create(path, force, Vec::new())?;
-    let (file, entries) = (&mut output.writer, &(WRITER.entries)(&weight)?);
+    let (file, entries) = (&mut output.writer, &(ARRAY_WRITER.entries)(&weight)?);
     let header = Output { file, path, metadata: Some(&metadata), fields: None, entries };
     let offsets = (container::DEFAULT.writing().write_header)(header)?.offsets;
     let (tile, isa) = (&Tile::whole(matrix), Isa::detect());
     let whole = QuantizedTile { weight, tile, codes, scales, global_scale, isa };
-    (WRITER.write_tile)(&whole, &mut |entry, _, _, bytes| {
+    (ARRAY_WRITER.write_tile)(&whole, &mut |entry, _, _, bytes| {
         let written =
             file.seek(SeekFrom::Start(offsets[entry])).and_then(|_| file.write_all(bytes));
         written.map_err(|cause| Error::writing(path, cause))

@@ -79,6 +79,8 @@ impl Medium {
     pub fn column_multiple(self, scheme: Scheme) -> usize {
         match self {
             Self::Gguf => (self.writer().grain)(scheme)[1],
+            // Its codes are stored four to a word.
+            Self::Folder if scheme == Scheme::Int8Channel => 4,
             _ => scheme.group().unwrap_or(scheme.definition().rotation),
         }
     }
@@ -87,6 +89,7 @@ impl Medium {
     pub fn fallback(self, scheme: Scheme) -> Option<Scheme> {
         match (self, scheme) {
             (Self::Gguf, _) => mixes::fallback(scheme),
+            (Self::File, Scheme::INT8_CONVROT) => Some(Scheme::Int8Channel),
             (Self::Folder, Scheme::Int4) => Some(Scheme::Int4G64),
             (Self::Folder, Scheme::Int4G64) => Some(Scheme::Int4G32),
             _ => None,

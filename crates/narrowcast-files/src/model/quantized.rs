@@ -147,6 +147,8 @@ impl<'a> Quantized<'a> {
                     .extend(self.architecture.other_linear_class().map(|(_, class)| class.into()));
             } else if self.expert_schemes == [Some(scheme)] {
                 targets.push(targets::EXPERTS.into());
+            } else if self.expert_schemes.contains(&Some(scheme)) {
+                targets.push(targets::NO_EXPERTS.into());
             }
             let named = || {
                 listed(Some(scheme)).filter(|(layer, _)| !is_first || layer.role != Role::Linear)

@@ -11,7 +11,13 @@ use crate::tile::Tile;
 
 pub static WRITER: Writer = Writer {
     id: "comfyui",
-    schemes: &[Scheme::Fp8Tensor, Scheme::Mxfp8, Scheme::Nvfp4, Scheme::INT8_CONVROT],
+    schemes: &[
+        Scheme::Fp8Tensor,
+        Scheme::Mxfp8,
+        Scheme::Nvfp4,
+        Scheme::INT8_CONVROT,
+        Scheme::Int8Channel,
+    ],
     most_axes: 2,
     grain: |scheme| match scheme.group() {
         Some(group) => [tiled::ROWS, tiled::COLUMNS * group],
@@ -28,6 +34,7 @@ fn marker(scheme: Scheme) -> String {
         Scheme::Fp8Tensor => {
             r#"{"format": "float8_e4m3fn", "full_precision_matrix_mult": true}"#.into()
         }
+        Scheme::Int8Channel => r#"{"format": "int8_tensorwise"}"#.into(),
         Scheme::INT8_CONVROT => {
             let size = scheme.definition().rotation;
             format!(

@@ -10,7 +10,7 @@ use crate::layout::schemes::FP8_BLOCK_SIDE;
 
 const MIXED_FORMAT: &str = "mixed-precision";
 /// The formats that no scheme is written in.
-const OTHER_FORMATS: [&str; 2] = ["naive-quantized", MIXED_FORMAT];
+const OTHER_FORMATS: [&str; 3] = ["naive-quantized", "int-quantized", MIXED_FORMAT];
 
 /// What a loader must be told about a quantized model.
 #[derive(Debug, Default)]
@@ -74,7 +74,7 @@ fn describe(scheme: Scheme) -> (&'static str, Value) {
         Scheme::Mxfp8 => ("mxfp8-quantized", "group"),
         Scheme::Mxfp4 => ("mxfp4-pack-quantized", "group"),
         Scheme::Nvfp4 => ("nvfp4-pack-quantized", "tensor_group"),
-        Scheme::Int8Channel => ("int-quantized", "channel"),
+        Scheme::Int8Channel => ("pack-quantized", "channel"),
         Scheme::Int4 | Scheme::Int4G64 | Scheme::Int4G32 => ("pack-quantized", "group"),
         _ => unreachable!("{scheme} is not among the writer's schemes"),
     };
@@ -96,11 +96,11 @@ fn describe(scheme: Scheme) -> (&'static str, Value) {
     (format, weights)
 }
 
-/// 8-bit inputs whose scales run along the same columns as the weights', as engines' kernels need.
+/// FP8 inputs whose scales run along the same columns as the weights', as engines' kernels need.
 fn dynamic_activations(scheme: Scheme) -> Value {
     let mut activations = describe(scheme).1;
     activations["dynamic"] = true.into();
-    if matches!(scheme, Scheme::Fp8Channel | Scheme::Int8Channel) {
+    if scheme == Scheme::Fp8Channel {
         activations["strategy"] = "token".into();
     } else if scheme == Scheme::Fp8Block {
         activations["strategy"] = "group".into();

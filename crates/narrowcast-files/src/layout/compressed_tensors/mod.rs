@@ -51,8 +51,17 @@ pub static WRITER: Writer = Writer {
     },
     most_axes: 2,
     grain: |scheme| if scheme == Scheme::Fp8Tensor { [1, 1] } else { schemes::scale_cell(scheme) },
-    entries,
-    write_tile,
+    entries: |weight| entries(weight, word_bits(weight)),
+    write_tile: |tile, write| write_tile(tile, word_bits(&tile.weight), write),
+};
+
+/// For a saved array, whose bytes are the library's, so that it can be mapped into memory.
+pub static ARRAY_WRITER: Writer = Writer {
+    entries: |weight| entries(weight, word_bits(weight).filter(|&bits| bits == 4)),
+    write_tile: |tile, write| {
+        write_tile(tile, word_bits(&tile.weight).filter(|&bits| bits == 4), write)
+    },
+    ..WRITER
 };
 
 pub const PACKED: &str = "_packed";
@@ -96,17 +105,19 @@ pub fn floats(parts: &Parts) -> Option<Scaling> {
     }
 }
 
-/// Whether the codes are stored as 32-bit words, whose bytes are then the library's.
-fn has_words(QuantizedWeight { scheme, shape, .. }: &QuantizedWeight) -> bool {
+/// The bits of a code, if codes are stored in 32-bit words. vLLM takes integers with 16-bit inputs
+/// only so, and transformers those of experts.
+fn word_bits(&QuantizedWeight { scheme, shape, .. }: &QuantizedWeight) -> Option<usize> {
     let definition = scheme.definition();
-    (definition.codes, definition.scales) == (Codes::signed(4), Scales::Single)
-        && definition.offsets == Offsets::None
-        && shape[1].is_multiple_of(8)
+    let is_int4 = (definition.codes, definition.scales) == (Codes::signed(4), Scales::Single)
+        && definition.offsets == Offsets::None;
+    let bits = if is_int4 { Some(4) } else { (scheme == Scheme::Int8Channel).then_some(8) };
+    bits.filter(|bits| shape[1].is_multiple_of(32 / bits))
 }
 
 /// Any scheme has entries here, for saved arrays. The name `weight` is only for codes that give the
 /// values when they are multiplied by their scales, since a reader will assume that.
-fn entries(weight: &QuantizedWeight) -> Result<Vec<Entry>> {
+fn entries(weight: &QuantizedWeight, word_bits: Option<usize>) -> Result<Vec<Entry>> {
     let &QuantizedWeight { name, shape, scheme, fp8_scale, .. } = weight;
     let entry = |ending: &str, dtype, shape: &[usize]| Entry::new([name, ending], dtype, shape);
     let (codes, scales) = (scheme.codes_layout(shape)?, scheme.scales_layout(shape)?);
@@ -120,26 +131,36 @@ fn entries(weight: &QuantizedWeight) -> Result<Vec<Entry>> {
     };
     let scale_dtype = if definition.scales == Scales::Single { fp8_scale } else { scales.dtype() };
     let mut entries = vec![
-        match has_words(weight) {
-            true => entry(PACKED, DType::I32, &[shape[0], shape[1] / 8]),
-            false => entry(if is_plain { "" } else { PACKED }, code_dtype, codes.shape()),
+        match word_bits {
+            Some(bits) => entry(PACKED, DType::I32, &[shape[0], shape[1] * bits / 32]),
+            None => entry(if is_plain { "" } else { PACKED }, code_dtype, codes.shape()),
         },
         entry(SCALE, scale_dtype, scales.shape()),
     ];
     entries
         .extend(scheme.has_global_scale().then(|| entry(global_ending(scheme), DType::F32, &[1])));
-    entries.extend(has_words(weight).then(|| entry(SHAPE, DType::I64, &[2])));
+    entries.extend(word_bits.map(|_| entry(SHAPE, DType::I64, &[2])));
     Ok(entries)
 }
 
-fn write_tile(quantized: &QuantizedTile, write: &mut WritePart) -> Result<()> {
+fn write_tile(
+    quantized: &QuantizedTile,
+    word_bits: Option<usize>,
+    write: &mut WritePart,
+) -> Result<()> {
     let &QuantizedTile { weight, tile, codes, scales, global_scale, .. } = quantized;
-    write(0, &schemes::codes_of(weight.scheme, tile), codes.0, codes.1)?;
+    let place = schemes::codes_of(weight.scheme, tile);
+    if word_bits == Some(8) {
+        let plus_128 = Vec::from_iter(codes.1[..place.len()].iter().map(|code| code ^ 0x80));
+        write(0, &place, DType::U8, &plus_128)?;
+    } else {
+        write(0, &place, codes.0, codes.1)?;
+    }
     write(1, &schemes::scales_of(weight.scheme, tile), scales.0, scales.1)?;
     match global_scale {
         _ if !tile.is_first() => Ok(()),
         Some(global) => write(2, &Tile::whole(&[1]), DType::F32, &global.to_le_bytes()),
-        None if has_words(&weight) => {
+        None if word_bits.is_some() => {
             let lengths = [0, 1].map(|axis| (weight.shape[axis] as i64).to_le_bytes());
             write(2, &Tile::whole(&[2]), DType::I64, lengths.as_flattened())
         }

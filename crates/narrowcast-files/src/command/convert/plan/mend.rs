@@ -56,7 +56,9 @@ pub fn mend<'a>(
                 if old.scheme() == scheme {
                     continue;
                 }
-                let new = match scheme.and_then(|scheme| formats.scaled(weight, scheme, true).ok())
+                let new = match scheme
+                    .and_then(|scheme| formats.scaled(weight, scheme, true).ok())
+                    .filter(|new| new.scheme() == scheme)
                 {
                     Some(new) => new,
                     None => formats.wide(weight, reason)?,

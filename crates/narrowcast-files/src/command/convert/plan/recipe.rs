@@ -18,8 +18,8 @@ pub struct Recipe<'a> {
     options: &'a Convert,
     keep: Vec<Glob>,
     set: Vec<Glob>,
-    /// For each of `set`, why a tensor did not get its format.
-    set_faults: Vec<Option<Reason>>,
+    /// For each of `set`, the reasons why tensors did not get its format.
+    set_faults: Vec<Vec<Reason>>,
 }
 
 impl<'a> Recipe<'a> {
@@ -30,7 +30,7 @@ impl<'a> Recipe<'a> {
             options,
             keep: keep.collect::<Result<_>>()?,
             set: set.collect::<Result<_>>()?,
-            set_faults: vec![None; options.set.len()],
+            set_faults: vec![Vec::new(); options.set.len()],
         })
     }
 
@@ -144,8 +144,8 @@ impl<'a> Recipe<'a> {
     /// Remembers why a `--set` was not followed.
     pub fn fault(&mut self, set: usize, reason: Reason) {
         let known = &mut self.set_faults[set];
-        if known.is_none_or(|known| known.rank() < reason.rank()) {
-            *known = Some(reason);
+        if !known.iter().any(|it| (it.rank(), it.loader()) == (reason.rank(), reason.loader())) {
+            known.push(reason);
         }
     }
 
@@ -160,7 +160,7 @@ impl<'a> Recipe<'a> {
         let (mut is_followed, mut faults) = (vec![false; self.set.len()], self.set_faults.clone());
         for (set, choice) in choices.filter_map(|choice| Some((choice.set?, choice))) {
             match choice.reason.and_then(Reason::loader) {
-                Some((loader, _)) if !is_needed(loader) => faults[set] = choice.reason,
+                Some((loader, _)) if !is_needed(loader) => faults[set].extend(choice.reason),
                 _ => is_followed[set] = true,
             }
         }
@@ -169,13 +169,16 @@ impl<'a> Recipe<'a> {
             Refusal::of(Culprit::Keep(index), message![keep_option(glob.as_str()), UNMATCHED])
         });
         let set = (0..self.set.len()).filter(|&index| !is_followed[index]).map(|index| {
-            let fault = match faults[index] {
+            // A loader that can be dropped is the first to blame.
+            let may_go = |reason: &Reason| reason.loader().is_some_and(|(it, _)| !is_needed(it));
+            let reason = faults[index].iter().copied().max_by_key(|it| (may_go(it), it.rank()));
+            let fault = match reason {
                 _ if !self.set[index].has_matched => UNMATCHED.into(),
                 Some(reason) => format!(" changes no tensor ({reason})"),
                 None => " changes no tensor, as a later one names them all again".into(),
             };
             let message = message![set_option(&self.options.set[index]), fault];
-            Refusal::of(Culprit::Set(index), message).because(faults[index])
+            Refusal::of(Culprit::Set(index), message).because(reason)
         });
         keep.chain(set).reduce(Refusal::and).map_or(Ok(()), Err)
     }
