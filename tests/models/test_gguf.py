@@ -172,6 +172,7 @@ def test_each_tensor_gets_its_type_and_the_metadata_passes(cli, tmp_path, to, fi
 
 def test_each_experts_own_scale_is_applied(tmp_path, converted):
     blocks, factors = random_blocks(Type.NVFP4, 5, 100, 1024), weights(5)
+    np.minimum(blocks[1], 254, out=blocks[1])  # A scale of 255 would be NaN.
     tensors = {"blk.0.ffn_up_exps.weight": blocks, "blk.0.ffn_up_exps.scale": factors}
     [found] = converted(write(tmp_path / "a.gguf", tensors), "f32").values()
     expected = gguf.dequantize(blocks[1], blocks[0]) * factors[:, None, None]
