@@ -116,3 +116,8 @@ class Tiling:
     def options(self, block_id: Sequence[int]) -> Options:
         origin = [starts[block] for starts, block in zip(self._starts, block_id, strict=True)]
         return self._options.for_chunk((origin, self._whole))
+
+    def columns(self, block_id: Sequence[int]) -> slice:
+        """Where a chunk lies along the array's last axis."""
+        starts, block = self._starts[-1], block_id[-1]
+        return slice(starts[block] - starts[0], starts[block + 1] - starts[0])

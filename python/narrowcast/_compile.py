@@ -17,7 +17,7 @@ from torch.autograd import forward_ad
 
 from . import _cuda, _native, _quantize, _reduce
 from ._autograd import check_gradient
-from ._quantize import Quantized
+from ._quantize import Quantized, values_shape
 from ._torch import torch_dtype
 
 _REDUCTIONS = ["sum", "mean", "amax", "vecdot"]
@@ -28,8 +28,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 _STRAIGHT_THROUGH = ("cast", "fake_quantize")
 _OPERANDS = ("x", "a", "b", "c")
+_PARTS = ("codes", "scales", "global_scale")
 #: These may change from call to call without another compilation.
-_VARIABLES = (*_OPERANDS, "scale", "amax", "seed", "offset", "codes", "scales", "global_scale")
+_VARIABLES = (*_OPERANDS, "scale", "amax", "importance", "seed", "offset", *_PARTS)
 _UNSIGNED = ("seed", "offset")
 
 
@@ -47,17 +48,9 @@ def _arguments(
         arguments["tile"] = tuple(arguments["tile"])
     if "quantized" in call:
         key, scheme = call["quantized"]
-        parts = [arguments.pop(part, None) for part in ("codes", "scales", "global_scale")]
-        arguments[key] = Quantized(scheme, _values_shape(scheme, parts[0].shape), *parts)
+        parts = [arguments.pop(part, None) for part in _PARTS]
+        arguments[key] = Quantized(scheme, values_shape(scheme, parts[0].shape), *parts)
     return arguments
-
-
-def _per_code(scheme: str) -> int:
-    return 2 // _native.Scheme(scheme).shapes((1, 2))[0][1]
-
-
-def _values_shape(scheme: str, codes: Sequence[int]) -> tuple[int, ...]:
-    return (*codes[:-1], *(length * _per_code(scheme) for length in codes[-1:]))
 
 
 def _run(name: str, inputs: list[torch.Tensor], halves: list[int], call: str) -> list[torch.Tensor]:
@@ -126,13 +119,15 @@ def _describe(
 
     if not isinstance(sample, Quantized):
         return [empty(shape, sample.dtype)]
-    extent = _native.Scheme(sample.scheme).extent([0] * len(shape))
+    scheme = _native.Scheme(sample.scheme)
+    extent, (count, items) = scheme.extent([0] * len(shape)), scheme.packing
     scales = (
         [(n + unit - 1) // unit if unit else 1 for n, unit in zip(shape, extent, strict=True)]
         if extent
         else [1]
     )
-    codes = [*shape[:-1], *(n // _per_code(sample.scheme) for n in shape[-1:])]
+    scales[-1] *= scheme.record_len
+    codes = [*shape[:-1], *(n // count * items for n in shape[-1:])]
     code_dtype = np.dtype(np.uint8) if sample.scheme in _quantize.FP6_CODES else sample.codes.dtype
     global_scale = [] if sample.global_scale is None else [empty([], np.dtype(np.float32))]
     return [empty(codes, code_dtype), empty(scales, sample.scales.dtype), *global_scale]
@@ -145,9 +140,13 @@ def _one_like(number: torch.Tensor) -> np.generic:
 def _shrunk(arguments: dict[str, Any]) -> dict[str, Any]:
     """The same call on small arrays, which has the same types and errors."""
 
+    schemes = [x.scheme for x in arguments.values() if isinstance(x, Quantized)]
+    scheme = arguments.get("scheme", next(iter(schemes), None))
+    columns = 2 if scheme is None else _native.Scheme(scheme).least_columns
+
     def shrink(x: Any) -> Any:
         if isinstance(x, Quantized):
-            few = (2,) * len(x.shape)
+            few = (*(2 for _ in x.shape[1:]), *(columns for _ in x.shape[:1]))
             shapes = _native.Scheme(x.scheme).shapes(few)
             codes, scales = [
                 np.zeros(shape, _native.numpy_dtype(part.dtype))
@@ -157,7 +156,7 @@ def _shrunk(arguments: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(x, torch.Tensor):
             return x
         dtype = np.dtype(bool) if x.dtype == torch.bool else _native.numpy_dtype(x.dtype)
-        return np.zeros([2] * (x.ndim - 1) + [2 // _per_item(x.dtype)] * min(x.ndim, 1), dtype)
+        return np.zeros([2] * (x.ndim - 1) + [columns // _per_item(x.dtype)] * min(x.ndim, 1), dtype)
 
     small = {key: shrink(value) for key, value in arguments.items() if key != "tile"}
     return {
@@ -231,6 +230,8 @@ def _stand_in(name: str, operator: Any) -> Callable[..., Any]:
             # The operands may broadcast to a larger `out`.
             key = [key for key in _OPERANDS if isinstance(given.get(key), torch.Tensor)][0]  # noqa: RUF015
             given[key] = given[key].expand(out.shape)
+        if given.get("importance") is not None:
+            given["importance"] = torch.as_tensor(given["importance"], dtype=torch.float64)
         halved = [key for key in _UNSIGNED if isinstance(given.get(key), int)]
         halves = [half for key in halved for half in _halves(key, given[key])]
         keys = [key for key in _VARIABLES if given.get(key) is not None and key not in halved]

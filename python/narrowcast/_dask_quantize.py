@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -11,10 +11,8 @@ import numpy as np
 from . import _chunks, _dask, _inputs, _native
 from ._chunks import Chunks, Tiling, meta
 from ._native import Loss, Options, Scheme
+from ._quantize import Quantized, values_shape
 from ._types import Array, Format, Method, NumpyArray
-
-if TYPE_CHECKING:
-    from ._quantize import Quantized
 
 
 def quantize(
@@ -24,7 +22,7 @@ def quantize(
     scheme = Scheme(method[0])
     _, code_chunks, scale_chunks = _plan(scheme, _chunks.in_elements(x, 1))
     # What belongs to the whole array follows from its largest magnitude alone.
-    sample = partial(_sample, method, x.dtype, options.for_chunk(None))
+    sample = partial(_sample, method, _few(x, method), options.for_chunk(None))
     codes, scales, global_scale = sample(amax)
     tiling, (grouped, largest) = _in_groups(x, method, amax, options)
 
@@ -46,7 +44,7 @@ def fake_quantize(
 ) -> Array:
     """The lazy values, in chunks of whole groups."""
     _chunks.refuse_out(out)
-    few = np.zeros((1, 2), x.dtype)
+    few = _few(x, method)
     dtype = _native.fake_quantize(few, method, amax, dtype, None, options.for_chunk(None)).dtype
     tiling, operands = _in_groups(x, method, amax, options)
     each = partial(_fake_block, method, _native.format_of(dtype), tiling)
@@ -54,12 +52,12 @@ def fake_quantize(
 
 
 def loss(x: Array, method: Method, amax: float | None, options: Options) -> Loss:
-    _sample(method, x.dtype, options.for_chunk(None), amax)
+    _sample(method, _few(x, method), options.for_chunk(None), amax)
     tiling, operands = _in_groups(x, method, amax, options)
     return _dask.merged_loss(partial(_measure_block, method, tiling), *operands)
 
 
-def dequantize(q: "Quantized", dtype: Format, out: Array, options: Options) -> Array:
+def dequantize(q: Quantized, dtype: Format, out: Array, options: Options) -> Array:
     """The lazy values, in about the chunks of the codes."""
     _chunks.refuse_out(out)
     dtype = _native.numpy_dtype("f32" if dtype is None else dtype)
@@ -69,14 +67,17 @@ def dequantize(q: "Quantized", dtype: Format, out: Array, options: Options) -> A
         (few.codes, few.scales), few.global_scale, q.scheme, few.shape, dtype, None, options
     )
     chunks, parts = aligned_parts(q, whole_rows=False)
-    each = partial(_dequantize_block, q.scheme, _per_code(q), dtype, options.for_chunk(None))
+    each = partial(_dequantize_block, q.scheme, dtype, options.for_chunk(None))
     return da.map_blocks(each, *parts, chunks=chunks, meta=meta(len(q.shape), dtype))
 
 
-def aligned_parts(q: "Quantized", whole_rows: bool) -> tuple[Chunks, list[Array]]:
+def aligned_parts(q: Quantized, whole_rows: bool) -> tuple[Chunks, list[Array]]:
     """Chunks of the values, and the codes, the scales and the global scale for each."""
-    wanted = _chunks.in_elements(q.codes, _per_code(q))
-    wanted = (*wanted[:-1], q.shape[-1:]) if whole_rows else wanted
+    wanted = _chunks.in_elements(q.codes, 1)
+    if wanted:
+        whole_codes = _chunks.split(q.codes.shape[-1], wanted[-1:], Scheme(q.scheme).packing[1])
+        columns = tuple(values_shape(q.scheme, [items])[0] for items in whole_codes)
+        wanted = (*wanted[:-1], q.shape[-1:] if whole_rows else columns)
     chunks, code_chunks, scale_chunks = _plan(Scheme(q.scheme), wanted)
     return chunks, [
         _chunks.chunked(q.codes, code_chunks),
@@ -85,8 +86,16 @@ def aligned_parts(q: "Quantized", whole_rows: bool) -> tuple[Chunks, list[Array]
     ]
 
 
-def _per_code(q: "Quantized") -> int:
-    return 1 if q.codes.shape == q.shape else 2
+def _few(x: Array, method: Method) -> NumpyArray:
+    """Zeros on which a call raises what it would on `x`."""
+    columns = Scheme(method[0]).least_columns
+    return np.zeros((1, columns) if method[3] is None else (1, *x.shape[-1:]), x.dtype)
+
+
+def _for_block(method: Method, tiling: Tiling, block_id: Sequence[int]) -> Method:
+    """The same with the importance of a chunk's own columns."""
+    importance = method[3]
+    return method if importance is None else (*method[:3], importance[tiling.columns(block_id)])
 
 
 def _in_groups(
@@ -144,9 +153,9 @@ def _amax_block(axes: list[int], options: Options, block: Array) -> NumpyArray:
 
 
 def _sample(
-    method: Method, dtype: np.dtype[Any], options: Options, amax: Array
+    method: Method, few: NumpyArray, options: Options, amax: Array
 ) -> tuple[NumpyArray, NumpyArray, float | None]:
-    return _native.quantize(np.zeros((1, 2), dtype), method, number(amax), options)
+    return _native.quantize(few, method, number(amax), options)
 
 
 def _fake_block(
@@ -158,6 +167,7 @@ def _fake_block(
     block_id: Sequence[int] = (),
 ) -> NumpyArray:
     array, options = _inputs.as_numpy(block), tiling.options(block_id)
+    method = _for_block(method, tiling, block_id)
     return _native.fake_quantize(array, method, number(amax), dtype, None, options)
 
 
@@ -165,6 +175,7 @@ def _measure_block(
     method: Method, tiling: Tiling, block: Array, amax: Array, block_id: Sequence[int] = ()
 ) -> NumpyArray:
     array, options = _inputs.as_numpy(block), tiling.options(block_id)
+    method = _for_block(method, tiling, block_id)
     return np.full(
         (1,) * array.ndim, _native.measure_scheme(array, method, number(amax), options), object
     )
@@ -181,13 +192,12 @@ def _quantize_block(
     amax: Array,
     block_id: Sequence[int] = (),
 ) -> tuple[NumpyArray, NumpyArray, float | None]:
-    array = _inputs.as_numpy(block)
+    array, method = _inputs.as_numpy(block), _for_block(method, tiling, block_id)
     return _native.quantize(array, method, number(amax), tiling.options(block_id))
 
 
 def _dequantize_block(
     name: str,
-    per_code: int,
     dtype: np.dtype[Any],
     options: Options,
     codes: Array,
@@ -195,5 +205,5 @@ def _dequantize_block(
     global_scale: Array,
 ) -> NumpyArray:
     stored = _inputs.as_numpy(codes), np.atleast_1d(scales)
-    shape = _chunks.shape_of(_chunks.in_elements(stored[0], per_code))
+    shape = values_shape(name, stored[0].shape)
     return _native.dequantize(stored, number(global_scale), name, shape, dtype, None, options)

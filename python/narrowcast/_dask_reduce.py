@@ -66,7 +66,7 @@ def vecdot_quantized(
     if axis % len(q.shape) != len(q.shape) - 1:
         raise ValueError("vecdot runs along the last axis of a Quantized; dequantize it first")
     few, dtype = q._one_group(), _native.numpy_dtype("f32" if dtype is None else dtype)
-    facts, few_b = (q.scheme, few.shape, few.global_scale), np.zeros(2, b.dtype)
+    facts, few_b = (q.scheme, few.shape, few.global_scale), np.zeros(few.shape[-1], b.dtype)
     _native.vecdot_codes(
         (few.codes, few.scales, few_b), facts, -1, False, _unpacked(dtype), None, options
     )

@@ -5,7 +5,13 @@ from ._native import Loss, make_options
 from ._quantize import read_method
 from ._types import Array, Format, Tile
 
-_SCHEMES = frozenset(_native.Scheme.names())
+
+def _is_scheme(dtype: Format) -> bool:
+    try:
+        _native.Scheme(dtype)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def loss(
@@ -21,18 +27,19 @@ def loss(
     scale_rule: str | None = None,
     amax: float | None = None,
     scale_dtype: Format = None,
+    importance: Array = None,
 ) -> Loss:
     """Report what `cast` with these arguments would lose, without storing its result.
 
     If `dtype` names a scheme, the report compares `x` with what `quantize` would decode to in f32.
-    `scale_rule`, `amax` and `scale_dtype` are for that case.
+    `scale_rule`, `amax`, `scale_dtype` and `importance` are for that case.
 
     A Dask array is computed here, and the reports of its chunks are merged.
 
     Raises:
         TypeError: As in `cast`, or for a scheme as in `quantize`.
         ValueError: As in those functions. Also, a scheme refuses `overflow`, and a format refuses
-            `scale_rule`, `amax` and `scale_dtype`.
+            `scale_rule`, `amax`, `scale_dtype` and `importance`.
 
     Example:
         >>> nc.loss([2049.0, 1.0], "f16").max_abs_error
@@ -44,10 +51,10 @@ def loss(
         0.375
     """
     options = make_options(threads, rounding, overflow, seed, offset, tile, (x,))
-    if isinstance(dtype, str) and dtype.lower() in _SCHEMES:
+    if _is_scheme(dtype):
         if overflow.lower() != "standard":
             raise ValueError(f"{dtype} always saturates its elements; omit overflow")
-        method = read_method(dtype, scale_rule, scale_dtype)
+        method = read_method(dtype, scale_rule, scale_dtype, importance)
         _native.refuse_shrunk(amax)
         if _inputs.is_dask(x):
             from . import _dask_quantize
@@ -59,7 +66,7 @@ def loss(
         # Reading Python's numbers as f32 is a part of the loss.
         decoded = _native.fake_quantize(array, method, amax, None, None, options)
         return _native.compare(numbers, decoded, options)
-    if not (scale_rule is None and amax is None and scale_dtype is None):
+    if any(option is not None for option in (scale_rule, amax, scale_dtype, importance)):
         raise ValueError(f"{dtype} is not a scheme, so it has no scales; omit their options")
     if _inputs.is_dask(x):
         from . import _dask

@@ -1,6 +1,7 @@
 """Scaled quantization."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,13 +17,14 @@ FP6_CODES = {"mxfp6-e2m3": "e2m3", "mxfp6-e3m2": "e3m2"}
 
 @dataclass(frozen=True, eq=False)
 class Quantized:
-    """An array as narrow codes and their scales, laid out as in a compressed-tensors checkpoint.
+    """An array as narrow codes and their scales.
 
     Attributes:
         scheme: The scheme's name.
         shape: The shape of the array that this stands for.
-        codes: FP8, FP6 or i8 elements, or bytes of two FP4 with the even one in the low nibble.
-        scales: f32 for the FP8 schemes, exponent bytes for MX, e4m3 for NVFP4, and f16 for q8_0.
+        codes: FP8, FP6 or i8 elements, or else bytes into which the codes are packed from the
+            lowest bit on.
+        scales: The scales and any offsets, of a type that depends on the scheme.
         global_scale: The float that NVFP4 divides by, or beside CUDA codes an array with one f32.
             None for the other schemes.
 
@@ -74,13 +76,15 @@ class Quantized:
 
     def _one_group(self) -> "Quantized":
         """Zeros of the same types, on which a call raises what it would on the whole."""
-        shapes = _native.Scheme(self.scheme).shapes((1, 2))
+        scheme = _native.Scheme(self.scheme)
+        shape = (1, scheme.least_columns)
+        shapes = scheme.shapes(shape)
         codes, scales = (
             np.zeros(shapes[0], self.codes.dtype),
             np.zeros(shapes[1], self.scales.dtype),
         )
         number = self.global_scale if isinstance(self.global_scale, float | None) else 1.0
-        return Quantized(self.scheme, (1, 2), codes, scales, number)
+        return Quantized(self.scheme, shape, codes, scales, number)
 
 
 def quantize(
@@ -95,26 +99,32 @@ def quantize(
     tile: Tile | None = None,
     amax: float | None = None,
     scale_dtype: Format = None,
+    importance: Array = None,
 ) -> Quantized:
     """Quantize f32, bf16 or f16 values in groups that run along the last axis.
 
     Args:
         x: The values. Python numbers are read as f32.
         scheme: "fp8-tensor", "fp8-channel", "fp8-block", "mxfp8", "mxfp6-e2m3", "mxfp6-e3m2",
-            "mxfp4", "nvfp4" or "q8_0".
+            "mxfp4", "nvfp4", "int8-channel", "int4", "int4-g64", "int4-g32", or one of llama.cpp's
+            "q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "q2_k" to "q6_k", "iq4_nl" and "iq4_xs".
         scale_rule: For MX, "even" (the default), "floor", "rceil", "ceil" or "best". For NVFP4
-            and q8_0, "amax" (the default) or "best". The FP8 schemes have only "amax".
+            and q8_0, "amax" (the default) or "best". The FP8 schemes and "int8-channel" have only
+            "amax". The others have "best" (the default) and "amax".
         amax: For "fp8-tensor" and "nvfp4", the largest magnitude of the whole that `x` is a piece
             of, or of all the arrays that are to share a scale.
-        scale_dtype: For the FP8 schemes, "bf16" or "f16" rounds the scales to that type, as
+        scale_dtype: Where the scales are f32, "bf16" or "f16" rounds them to that type, as
             `convert` does for a model of that type. They are still returned as f32.
+        importance: A weight for each column, finite and not negative. The rule "best" then
+            minimises the weighted squared error.
 
     The codes and scales are of the same kind as `x`. `cast` describes the other arguments.
 
     Raises:
         TypeError: `x` or `scale_dtype` is not f32, bf16 or f16.
         ValueError: The scheme is unknown, or an option or the shape does not suit it. "fp8-block"
-            needs a matrix, and "mxfp4" and "nvfp4" need a last axis of even length.
+            needs a matrix, and "mxfp4" and "nvfp4" need a last axis of even length. Integers of
+            fewer than 8 bits need whole groups, or whole blocks of 256.
 
     Example:
         >>> q = nc.quantize(np.ones((4, 64), np.float32), "nvfp4")
@@ -122,7 +132,7 @@ def quantize(
         ((4, 32), (4, 4))
     """
     options = make_options(threads, rounding, "standard", seed, offset, tile, (x,))
-    method = read_method(scheme, scale_rule, scale_dtype)
+    method = read_method(scheme, scale_rule, scale_dtype, importance)
     scheme = method[0]
     _native.refuse_shrunk(amax)
     if _inputs.is_dask(x):
@@ -155,6 +165,7 @@ def fake_quantize(
     tile: Tile | None = None,
     amax: float | None = None,
     scale_dtype: Format = None,
+    importance: Array = None,
 ) -> Array:
     """`dequantize(quantize(x, ...))` in one pass, to the type of `x` or else to `dtype`.
 
@@ -170,7 +181,7 @@ def fake_quantize(
         [-2.0, -0.5]
     """
     options = make_options(threads, rounding, "standard", seed, offset, tile, (x,))
-    method = read_method(scheme, scale_rule, scale_dtype)
+    method = read_method(scheme, scale_rule, scale_dtype, importance)
     _native.refuse_shrunk(amax)
     if _inputs.is_dask(x):
         from . import _dask_quantize
@@ -251,10 +262,21 @@ def read_parts(q: Quantized, is_lazy: bool) -> Quantized:
     return Quantized(scheme, shape, codes, scales, global_scale)
 
 
-def read_method(scheme: str, scale_rule: str | None, scale_dtype: Format) -> Method:
+def read_method(scheme: str, rule: str | None, scale_dtype: Format, importance: Array) -> Method:
     if scale_dtype is not None:
         scale_dtype = _native.format_of(_native.numpy_dtype(scale_dtype))
-    return _native.Scheme(scheme).name, scale_rule, scale_dtype
+    if importance is not None:
+        weights = np.asarray(_native.cast(importance, "f64"))
+        if weights.ndim != 1:
+            raise ValueError(f"importance has one weight for each column, not {weights.shape}")
+        importance = weights.tolist()
+    return _native.Scheme(scheme).name, rule, scale_dtype, importance
+
+
+def values_shape(scheme: str, codes: Sequence[int]) -> Shape:
+    """The shape of the array whose codes have this shape."""
+    count, items = _native.Scheme(scheme).packing
+    return (*codes[:-1], *(length // items * count for length in codes[-1:]))
 
 
 def _check_shapes(scheme: str, shape: Shape, codes: Shape, scales: Shape) -> None:

@@ -11,7 +11,7 @@ Array: TypeAlias = Any
 Format: TypeAlias = Any
 #: The origin of a piece, and the shape of the array that it is a piece of.
 Tile: TypeAlias = tuple[Sequence[int], Sequence[int]]
-#: A scheme's name, a scale rule, and the name of the type that scales are rounded to.
-Method: TypeAlias = tuple[str, str | None, str | None]
+#: A scheme's name, a scale rule, the type that scales are rounded to, and each column's importance.
+Method: TypeAlias = tuple[str, str | None, str | None, list[float] | None]
 Shape: TypeAlias = tuple[int, ...]
 NumpyArray: TypeAlias = NDArray[Any]

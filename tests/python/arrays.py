@@ -32,6 +32,11 @@ SCHEMES = [
     "nvfp4",
     "q8_0",
 ]
+#: These run only on the CPU, and most need whole blocks of up to 256 columns.
+INTEGER_SCHEMES = [
+    *["q4_0", "q4_1", "q5_0", "q5_1", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs"],
+    *["int8-channel", "int4", "int4-g64", "int4-g32"],
+]
 FUNCTIONS = ["sqrt", "exp", "exp2", "log", "log2", "tanh", "abs", "isnan"]
 STOCHASTIC = {"rounding": "stochastic", "seed": 7}
 

@@ -8,7 +8,7 @@ import tarfile
 from importlib.metadata import PathDistribution
 
 import pytest
-from arrays import FUNCTIONS, SCHEMES, run_python
+from arrays import FUNCTIONS, INTEGER_SCHEMES, SCHEMES, run_python
 
 import narrowcast as nc
 
@@ -81,4 +81,4 @@ def test_everything_public_is_documented():
 
 def test_the_package_and_its_tests_keep_up_with_the_library():
     assert set(nc._native.ELEMENTWISE) <= set(nc.__all__)
-    assert nc._native.Scheme.names() == SCHEMES
+    assert nc._native.Scheme.names() == SCHEMES + INTEGER_SCHEMES

@@ -22,12 +22,24 @@ fn allocate<'py>(py: Python<'py>, layout: &Layout) -> Result<Array<'py>> {
     Array::empty(py, Element::Number(layout.dtype()), layout.shape())
 }
 
-/// A scheme's name, a scale rule and the type that scales are rounded to.
-pub type Method<'py> = (String, Option<String>, Option<Object<'py>>);
+/// A scheme's name, a scale rule, the type that scales are rounded to, and each column's importance.
+pub type Method<'py> = (String, Option<String>, Option<Object<'py>>, Option<Vec<f64>>);
+
+/// Only the ratios count, so weights that f32 cannot hold are brought into its range.
+fn narrow_importance(weights: &[f64]) -> Vec<f32> {
+    let finite = weights.iter().filter(|weight| weight.is_finite());
+    let greatest = finite.fold(0.0, |most, weight| weight.abs().max(most));
+    let unit = if greatest == 0.0 || (1e-20..1e20).contains(&greatest) { 1.0 } else { greatest };
+    let narrow = |&weight: &f64| match (weight / unit) as f32 {
+        0.0 if weight < 0.0 => -f32::MIN_POSITIVE,
+        narrow => narrow,
+    };
+    weights.iter().map(narrow).collect()
+}
 
 /// `amax` is that of the array that the input is a piece of.
 pub fn builder(
-    (scheme, scale_rule, scale_dtype): &Method<'_>,
+    (scheme, scale_rule, scale_dtype, importance): &Method<'_>,
     amax: Option<f64>,
     options: &Options,
 ) -> Result<Quantize> {
@@ -37,6 +49,9 @@ pub fn builder(
     }
     if let Some(scale_dtype) = scale_dtype {
         job = job.scale_dtype(dtype::parse(scale_dtype)?);
+    }
+    if let Some(importance) = importance {
+        job = job.importance(narrow_importance(importance));
     }
     Ok(amax.map(to_f32).transpose()?.into_iter().fold(job, Quantize::amax))
 }
@@ -152,13 +167,31 @@ impl SchemeFacts {
         self.0.needs_amax()
     }
 
+    /// The fewest columns, from two on, that an array may have.
+    #[getter]
+    fn least_columns(&self) -> usize {
+        self.0.definition().column_multiple().max(2)
+    }
+
+    /// The fewest codes that fill whole items of their array, and how many items those are.
+    #[getter]
+    fn packing(&self) -> (usize, usize) {
+        self.0.definition().codes.packing()
+    }
+
+    /// The items of the scales for each block of elements.
+    #[getter]
+    fn record_len(&self) -> usize {
+        self.0.definition().record_len()
+    }
+
     /// The shapes of the codes and the scales of an array of this shape.
     fn shapes(&self, shape: Vec<usize>) -> Result<[Vec<usize>; 2]> {
         let layouts = [self.0.codes_layout(&shape)?, self.0.scales_layout(&shape)?];
         Ok(layouts.map(|layout| layout.shape().to_vec()))
     }
 
-    /// How many elements share a scale along each axis, unless they all do.
+    /// How many elements share a record of the scales along each axis, unless they all do.
     fn extent(&self, shape: Vec<usize>) -> Option<Vec<usize>> {
         self.0.group_shape(&shape)
     }
