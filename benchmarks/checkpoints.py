@@ -170,8 +170,8 @@ def remove(path: Path) -> None:
         path.unlink()
 
 
-def measure(command: list[str], output: Path) -> tuple[float, float]:
-    """The seconds and the peak MiB of a command, whose output is then removed."""
+def measure(command: list[str], output: Path, keep: bool = False) -> tuple[float, float]:
+    """The seconds and the peak MiB of a command, whose output is then removed unless kept."""
     start = time.perf_counter()
     with tempfile.TemporaryFile("w+") as errors:
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors)
@@ -180,7 +180,8 @@ def measure(command: list[str], output: Path) -> tuple[float, float]:
         if status != 0:
             errors.seek(0)
             sys.exit(errors.read())
-    remove(output)
+    if not keep:
+        remove(output)
     return seconds, usage.ru_maxrss / 1024
 
 

@@ -93,15 +93,21 @@ def read_predictions(path: Path) -> np.ndarray:
 
 
 class Reference:
-    """A model's predictions for the first windows of a text. Half of each window is scored."""
+    """A model's predictions for the first windows of a text. Half of each window is scored.
+
+    They stay in `scratch`, for a later one of the same model and text.
+    """
 
     def __init__(self, model: Path, text: str, scratch: Path, window: int, windows: int) -> None:
-        scratch.mkdir()
+        scratch.mkdir(exist_ok=True)
         (scratch / "text").write_text(text)
         self.saved = scratch / "predictions"
         self.options = ["-f", scratch / "text", "-c", window, "-b", window, "--chunks", windows]
         self.options += ["--no-warmup", "--kl-divergence-base", self.saved]
-        self.expected = self.predict(model)
+        kept = scratch / "expected.npy"
+        if not kept.exists():
+            np.save(kept, self.predict(model))
+        self.expected = np.load(kept)
 
     def predict(self, model: Path) -> np.ndarray:
         # Not from the log: llama.cpp's tools can exit before their log's thread has printed it all.
