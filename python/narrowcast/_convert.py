@@ -15,8 +15,10 @@ from ._types import Format
 def convert(
     source: str | os.PathLike[str],
     target: str | os.PathLike[str],
-    to: Format = "bf16",
+    to: Format = None,
     *,
+    size: int | str | None = None,
+    imatrix: str | os.PathLike[str] | None = None,
     loader: str | Iterable[str] = (),
     source_dtype: Format = None,
     shape: Iterable[int] | None = None,
@@ -43,6 +45,11 @@ def convert(
 
     Args:
         to: A format, a scheme such as "nvfp4", or for GGUF a mix such as "q4_k_m".
+            Without it and `size`, it is "bf16".
+        size: In place of `to`, the most that the output may take: "95MB", "4.5GiB" or a number
+            of bytes. Each tensor gets the type that makes the best model within it.
+        imatrix: Which columns of the weights matter: a file from llama-imatrix, or "none" for all
+            alike. By default a language model is run on random tokens to find out.
         loader: The programs that must run the output (`--for`): "transformers", "vllm", "sglang",
             "diffusers", "comfyui", "llama.cpp", "ollama", or "none" for one of your own. The
             default follows from the kind of output, and the report's "loaders" say what it was.
@@ -95,6 +102,8 @@ def convert(
         raise TypeError(
             "executor must be a concurrent.futures.Executor; for Dask, pass client.get_executor()"
         )
+    if to is not None and size is not None:
+        raise ValueError("size chooses the types itself; give either to or size")
     policies = ("refuse", "standard", "saturate")
     if (policy := str(overflow).lower()) not in policies:
         raise ValueError(f"unknown overflow policy {overflow!r}; choose from {', '.join(policies)}")
@@ -108,7 +117,9 @@ def convert(
     text, cautions = _native.convert(
         source,
         target,
-        to=to,
+        to="bf16" if to is None else to,
+        size=None if size is None else str(size).removesuffix(".0"),
+        imatrix=imatrix,
         loaders=[loader] if isinstance(loader, str) else list(loader),
         source_dtype=source_dtype,
         shape=lengths,

@@ -43,6 +43,7 @@ __all__ = [
     "merge_parts",
     "multiply",
     "numpy_dtype",
+    "probe",
     "quantize",
     "read_tensor",
     "reduce",
@@ -273,6 +274,8 @@ def convert(
     target: str | os.PathLike[str],
     *,
     to: Format,
+    size: str | None,
+    imatrix: str | os.PathLike[str] | None,
     source_dtype: Format,
     shape: list[int] | None,
     options: Options,
@@ -290,6 +293,9 @@ def convert(
     device: str,
     spread: Callable[[list[str]], list[str]] | None,
 ) -> tuple[str, list[str]]: ...
+def probe(
+    path: str | os.PathLike[str], vocabulary: int
+) -> tuple[list[int], dict[str, list[list[list[float]]]]]: ...
 def run_task(task: str) -> str: ...
 def save(
     path: str | os.PathLike[str],

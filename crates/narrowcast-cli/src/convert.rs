@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use narrowcast::{DType, Loss, Overflow, ScaleRule};
-use narrowcast_files::{Activations, Convert, Fate, Loader, Report, Target};
+use narrowcast_files::{Activations, Convert, Fate, Loader, Report, Target, parse_size};
 
 use crate::options::{self, InputOptions, MachineOptions, RoundingOptions};
 use crate::print::{self, Table};
@@ -14,6 +14,7 @@ use crate::{Result, Status};
 /// Convert or quantize a file of tensors or a model folder
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
+  narrowcast convert model.gguf small.gguf --size 5GB
   narrowcast convert model.safetensors model-bf16.safetensors --to bf16
   narrowcast convert model.gguf small.gguf --to q4_k_m
   narrowcast convert model model-nvfp4 --to nvfp4 --dry-run
@@ -29,8 +30,16 @@ pub struct Args {
     /// file takes llama.cpp's types and mixes, such as q8_0, q6_k, q4_k_m and iq4_xs, and nvfp4. A
     /// model folder takes int8-channel, int4, fp8-tensor, fp8-channel, fp8-block, mxfp8, mxfp4 and
     /// nvfp4. A lone safetensors file takes int8-convrot, int8-channel, fp8-tensor, mxfp8 and nvfp4
-    #[arg(long, value_name = "FORMAT")]
-    to: Target,
+    #[arg(long, value_name = "FORMAT", required_unless_present = "size")]
+    to: Option<Target>,
+    /// In place of --to: give each tensor the type that makes the best model within this size, such
+    /// as 95MB, 4.5GiB or a number of bytes
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, conflicts_with = "to")]
+    size: Option<u64>,
+    /// Which columns of the weights matter: a file from llama-imatrix, or none for all alike. By
+    /// default a language model is run on random tokens to find out
+    #[arg(long, value_name = "FILE")]
+    imatrix: Option<PathBuf>,
     /// The program that will load the output: transformers, vllm, sglang, diffusers, comfyui,
     /// llama.cpp, ollama, or none for one of your own; may be repeated. The default follows from
     /// the kind of output
@@ -131,13 +140,15 @@ pub fn run(args: Args) -> Result<Status> {
 }
 
 fn configure(args: &Args) -> Result<Convert> {
-    let mut convert = Convert::new(args.to)
-        .rounding(args.rounding.rounding()?)
-        .dry_run(args.dry_run)
-        .force(args.force)
-        .expert_global_scale(args.expert_global_scale)
-        .threads(args.machine.threads)
-        .isa(options::isa()?);
+    let mut convert =
+        Convert::new(args.to.or(args.size.map(Target::Size)).ok_or("give --to or --size")?)
+            .imatrix(args.imatrix.clone().map(Into::into).unwrap_or_default())
+            .rounding(args.rounding.rounding()?)
+            .dry_run(args.dry_run)
+            .force(args.force)
+            .expert_global_scale(args.expert_global_scale)
+            .threads(args.machine.threads)
+            .isa(options::isa()?);
     convert = args.loaders.iter().copied().fold(convert, Convert::loader);
     convert = args.keep.iter().fold(convert, Convert::keep);
     convert = args.set.iter().fold(convert, |convert, (pattern, to)| convert.set(pattern, *to));
@@ -228,16 +239,30 @@ fn casualties(loss: &Loss) -> Option<String> {
     counts.reduce(|all, next| format!("{all}, {next}"))
 }
 
+/// Each type's share of the values, the largest first.
+fn shares(report: &Report) -> String {
+    let mut values = BTreeMap::<&str, usize>::new();
+    for tensor in report.tensors.iter().filter(|tensor| tensor.fate != Fate::Dropped) {
+        *values.entry(&tensor.to).or_default() += tensor.shape.iter().product::<usize>();
+    }
+    let total = values.values().sum::<usize>() as f64;
+    let mut shares =
+        Vec::from_iter(values.into_iter().map(|(to, count)| (to, count as f64 / total * 100.0)));
+    shares.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let shown = shares.iter().filter(|(_, share)| *share >= 0.5);
+    Vec::from_iter(shown.map(|(to, share)| format!("{share:.0}% {to}"))).join(", ")
+}
+
 fn summarize(report: &Report, args: &Args) -> Result<()> {
     let mut fates = BTreeMap::<&str, usize>::new();
     report.tensors.iter().for_each(|tensor| *fates.entry(tensor.fate.name()).or_default() += 1);
     let fates: String = fates.iter().map(|(fate, count)| format!(", {count} {fate}")).collect();
     let mut lines = vec![
         format!(
-            "{} {} in {}: {} from {}",
+            "{} {}{}: {} from {}",
             if report.dry_run { "would write" } else { "wrote" },
             args.target.display(),
-            args.to,
+            args.to.map(|to| format!(" in {to}")).unwrap_or_default(),
             print::bytes(report.output_bytes),
             print::bytes(report.input_bytes),
         ),
@@ -256,6 +281,10 @@ fn summarize(report: &Report, args: &Args) -> Result<()> {
         lines.push("no rounding error".into());
     }
     lines.extend(casualties(&report.total).map(|casualties| format!("values: {casualties}")));
+    if args.size.is_some() {
+        lines.push(format!("types: {}", shares(report)));
+    }
+    lines.extend(report.importance.iter().map(|importance| format!("importance: {importance}")));
     if !report.copied.is_empty() {
         lines.push(format!("{} copied", print::counted(report.copied.len(), "side file")));
     }

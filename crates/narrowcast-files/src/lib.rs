@@ -37,7 +37,9 @@ mod serde_with;
 mod tile;
 
 pub use command::compare::{Compare, Comparison, TensorDifference, Verdict};
-pub use command::convert::{Convert, Cost, Fate, Report, Target, TensorReport};
+pub use command::convert::{
+    Convert, Cost, Fate, Imatrix, Report, Target, TensorReport, parse_size,
+};
 pub use command::inspect::{Inspect, Inspection, Statistics, TensorSummary};
 pub use command::multiply::{Factor, MultiplyFiles, Product};
 pub use error::{Error, ErrorKind, Result};
@@ -50,7 +52,7 @@ pub use monitor::Monitor;
 // covered by the compatibility promise.
 #[doc(hidden)]
 pub use {
-    command::convert::{Conversion, ConvertDevice, run_task},
+    command::convert::{Conversion, ConvertDevice, probe_file, run_task},
     command::store,
     message::{Spelling, is_active},
     model::layers::without_numbers,

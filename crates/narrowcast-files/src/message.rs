@@ -25,6 +25,7 @@ impl Flag {
     pub const FOR: Self = Self("--for", "loader=");
     pub const FORCE: Self = Self("--force", "force=True");
     pub const FROM: Self = Self("--from", "source_dtype=");
+    pub const IMATRIX: Self = Self("--imatrix", "imatrix=");
     pub const KEEP: Self = Self("--keep", "keep=");
     pub const OVERFLOW: Self = Self("--overflow", "overflow=");
     pub const REST: Self = Self("--rest", "rest=");
@@ -33,6 +34,7 @@ impl Flag {
     pub const SEED: Self = Self("--seed", "seed=");
     pub const SET: Self = Self("--set", "set=");
     pub const SHAPE: Self = Self("--shape", "shape=");
+    pub const SIZE: Self = Self("--size", "size=");
     pub const TENSOR: Self = Self("--tensor", "tensor=");
     pub const TO: Self = Self("--to", "to=");
 

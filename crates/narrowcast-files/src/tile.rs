@@ -146,6 +146,12 @@ impl Tiling {
         self.step[axis] >= self.whole[axis]
     }
 
+    /// With tiles that each lie within one matrix of a stack.
+    pub fn by_matrix(mut self) -> Self {
+        self.step.iter_mut().rev().skip(2).for_each(|step| *step = 1);
+        self
+    }
+
     /// With fewer rows in each tile, where the grain allows that.
     pub fn thinned(mut self) -> Self {
         let axes = if self.is_in_rows { self.step.len().saturating_sub(1) } else { 0 };

@@ -5,7 +5,7 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
 use narrowcast_cli::Gpu;
-use narrowcast_files::{Convert, Monitor, Spelling, Target};
+use narrowcast_files::{Convert, Monitor, Spelling, Target, parse_size};
 use narrowcast_gpu::DeviceId;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
@@ -17,12 +17,14 @@ use crate::options::{Options, isa};
 /// Converts `source`, and returns the report as JSON and its warnings. `spread`, if given, takes a
 /// list of tasks and returns what `run_task` makes of each.
 #[pyfunction]
-#[pyo3(signature = (source, target, *, to, loaders, source_dtype, shape, options, refuse, keep, set, rest, activations, expert_global_scale, scale_rule, tensor, dry_run, force, device, spread))]
+#[pyo3(signature = (source, target, *, to, size, imatrix, loaders, source_dtype, shape, options, refuse, keep, set, rest, activations, expert_global_scale, scale_rule, tensor, dry_run, force, device, spread))]
 #[expect(clippy::too_many_arguments, reason = "they are keywords in Python")]
 pub fn convert(
     source: PathBuf,
     target: PathBuf,
     to: &Bound<'_, PyAny>,
+    size: Option<&str>,
+    imatrix: Option<PathBuf>,
     loaders: Vec<String>,
     source_dtype: Option<&Bound<'_, PyAny>>,
     shape: Option<Vec<usize>>,
@@ -42,8 +44,9 @@ pub fn convert(
 ) -> Result<(String, Vec<String>)> {
     let py = to.py();
     let monitor = Monitor::new();
-    let mut convert =
-        Convert::new(parse_target(to)?).rounding(options.rounding).dry_run(dry_run).force(force);
+    let to = size.map_or_else(|| parse_target(to), |size| Ok(Target::Size(parse_size(size)?)))?;
+    let mut convert = Convert::new(to).imatrix(imatrix.map(Into::into).unwrap_or_default());
+    convert = convert.rounding(options.rounding).dry_run(dry_run).force(force);
     convert = convert.threads(options.threads()).isa(isa()?).monitor(monitor.clone());
     convert = keep.into_iter().fold(convert, Convert::keep);
     convert = shape.into_iter().fold(convert, Convert::shape);
@@ -94,6 +97,12 @@ fn parse_target(to: &Bound<'_, PyAny>) -> Result<Target> {
         Ok(name) => name.to_str()?.parse()?,
         Err(_) => dtype::parse(to)?.into(),
     })
+}
+
+/// For the tests: the probe's tokens, and each matrix's importance and costs.
+#[pyfunction]
+pub fn probe(py: Python<'_>, path: PathBuf, vocabulary: usize) -> Result<Bound<'_, PyAny>> {
+    Ok(narrowcast_files::probe_file(&path, vocabulary)?.into_pyobject(py)?.into_any())
 }
 
 /// Converts one shard.

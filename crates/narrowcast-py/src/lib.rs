@@ -34,7 +34,7 @@ mod native {
     #[pymodule_export]
     use crate::{
         command::{info, run_command},
-        convert::{convert, run_task},
+        convert::{convert, probe, run_task},
         cuda::{CudaArray, CudaQueue, exchange_empty, exchange_stream},
         dlpack::from_dlpack,
         dtype::{format_of, numpy_dtype},

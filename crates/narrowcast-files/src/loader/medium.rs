@@ -48,6 +48,16 @@ impl Medium {
         }
     }
 
+    /// The schemes among which a size chooses, from the smallest.
+    pub fn ladder(self) -> &'static [Scheme] {
+        use Scheme::*;
+        match self {
+            Self::Folder => &[Int4, Int4G64, Int4G32, Int8Channel],
+            Self::File => &[Nvfp4, Fp8Tensor],
+            Self::Gguf => &[Q2K, Q3K, Iq4Xs, Iq4Nl, Q4K, Q4_1, Q5_0, Q5K, Q5_1, Q6K, Q8_0],
+        }
+    }
+
     /// Whom an output is for unless the user says. The first must run it, and the others are
     /// served as well where one output can do that.
     pub fn usual_loaders(self, subjects: &[Subject], has_schemes: bool) -> &'static [Loader] {

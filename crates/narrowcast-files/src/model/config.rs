@@ -7,6 +7,7 @@ use narrowcast::DType;
 use serde_json::Value;
 
 use super::architectures::FLOAT_INPUT_KEYS;
+use super::decoder::Decoder;
 use super::layers::Architecture;
 use crate::json::{Document, Member};
 use crate::{Result, layout};
@@ -96,6 +97,17 @@ impl Config {
     pub fn architecture(&self) -> Result<Architecture> {
         let members = self.find_all(&["model_type"])?;
         Ok(Architecture::new(members.iter().filter_map(|member| self.0.get(&member.value))))
+    }
+
+    /// What it says of its language model, if that is of a family that the probe understands.
+    pub fn decoder(&self) -> Option<Decoder> {
+        let whole: Value = self.0.get(&self.0.root())?;
+        let text = whole.get("text_config").unwrap_or(&whole);
+        let number = |key: &str| {
+            let value = text.get(key).or(text["rope_parameters"].get(key))?;
+            value.as_f64().or(value.as_bool().map(f64::from))
+        };
+        Decoder::new(text["model_type"].as_str()?, false, &number)
     }
 
     /// The class that diffusers builds the model with.

@@ -1,4 +1,6 @@
-//! The entries of a file's metadata that a conversion makes untrue.
+//! The entries of a file's metadata that a conversion makes untrue, or adds.
+
+use std::fmt;
 
 use narrowcast::DType;
 
@@ -34,12 +36,78 @@ pub fn remove_stale(metadata: &mut Metadata, change: Change) -> Vec<String> {
     metadata.extract_if(.., is_stale).map(|(key, _)| key).collect()
 }
 
+/// Where a model's importance came from. By default all columns are alike.
+#[derive(Clone, Debug, Default)]
+pub struct Provenance {
+    pub file: Option<ImatrixFile>,
+    /// Whether the probe gave any of it.
+    pub is_probed: bool,
+    /// Why the probe did not understand the model. It completes "as".
+    pub misfit: Option<String>,
+}
+
+/// What a file of importance says of itself. It has only the last parts of paths, since an output
+/// shows them.
+#[derive(Clone, Debug, Default)]
+pub struct ImatrixFile {
+    pub name: String,
+    pub dataset: Option<String>,
+    pub entries: usize,
+    pub chunks: Option<u32>,
+}
+
+const RANDOM_TOKENS: &str = "random tokens";
+
+impl Provenance {
+    pub fn is_equal(&self) -> bool {
+        self.file.is_none() && !self.is_probed
+    }
+}
+
+impl fmt::Display for Provenance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.file, self.is_probed, &self.misfit) {
+            (None, true, _) => write!(f, "from {RANDOM_TOKENS}"),
+            (None, _, None) => write!(f, "equal"),
+            (None, _, Some(misfit)) => write!(f, "equal, as {misfit}"),
+            (Some(file), true, _) => {
+                write!(f, "from {}, and from {RANDOM_TOKENS} where that has none", file.name)
+            }
+            (Some(file), _, None) => write!(f, "from {}", file.name),
+            (Some(file), _, Some(misfit)) => write!(f, "from {} alone, as {misfit}", file.name),
+        }
+    }
+}
+
 /// Makes a GGUF file's fields true of the output, and gives the keys that a user may miss.
-pub fn update_gguf(fields: &mut Fields, file_type: Option<u32>, alters: bool) -> Vec<String> {
+/// `importance` is what the search for scales used, if there was one.
+pub fn update_gguf(
+    fields: &mut Fields,
+    file_type: Option<u32>,
+    alters: bool,
+    importance: Option<&Provenance>,
+) -> Vec<String> {
+    const IMATRIX: &str = "quantize.imatrix.";
     // A split model is written as one file.
     fields.remove(|key| key.starts_with("split."));
     if let Some(number) = file_type {
         fields.set("general.file_type", Value::U32(number));
     }
-    fields.remove(|key| alters && key.starts_with("quantize.imatrix."))
+    let mut stale = fields.remove(|key| alters && key.starts_with(IMATRIX));
+    if let Some(Provenance { file, is_probed, .. }) = importance {
+        let (file, text) = (file.as_ref(), |text: &str| Value::Text(text.into()));
+        let datasets = file.and_then(|file| file.dataset.as_deref()).into_iter();
+        let datasets = Vec::from_iter(datasets.chain(is_probed.then_some(RANDOM_TOKENS)));
+        let values = [
+            ("file", file.map(|file| text(&file.name))),
+            ("dataset", (!datasets.is_empty()).then(|| text(&datasets.join(", ")))),
+            ("entries_count", file.map(|file| Value::U32(file.entries as u32))),
+            ("chunks_count", file.and_then(|file| file.chunks).map(Value::U32)),
+        ];
+        for (key, value) in values.into_iter().filter_map(|(key, value)| Some((key, value?))) {
+            fields.set(&[IMATRIX, key].concat(), value);
+        }
+    }
+    stale.retain(|key| fields.get(key).is_none());
+    stale
 }

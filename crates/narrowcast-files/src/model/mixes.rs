@@ -1,5 +1,5 @@
 //! llama.cpp's mixes, which give more bits to the tensors that matter most. The types are those
-//! that `llama-quantize` chooses without an importance matrix, and the tests compare them with it.
+//! that `llama-quantize` chooses, with an importance matrix or without, and the tests compare them with it.
 
 use std::fmt;
 
@@ -194,7 +194,11 @@ impl Mix {
                 Kind::Down => {
                     let own = block(&weights[at]).filter(|_| model.experts > 1);
                     let index = own.or(downs.next()).unwrap_or(0);
-                    self.down(model, Depth { index, count: model.blocks })
+                    self.down(
+                        model,
+                        !subject.importance.is_equal(),
+                        Depth { index, count: model.blocks },
+                    )
                 }
                 Kind::Keys | Kind::Other => self.base,
             };
@@ -240,7 +244,7 @@ impl Mix {
         }
     }
 
-    fn down(self, model: &Hyperparameters, depth: Depth) -> Scheme {
+    fn down(self, model: &Hyperparameters, has_importance: bool, depth: Depth) -> Scheme {
         let is_falcon = model.architecture == "falcon";
         match (self.base, self.size) {
             (Q2K, Only) => Q3K,
@@ -252,7 +256,9 @@ impl Mix {
             (Q4K, Small) if !is_falcon && depth.is_in_first(8) => Q5K,
             (Q4K, Medium) if is_falcon && !depth.is_in_first(16) && depth.is_favoured() => Q5K,
             (Q4K | Q5K, Medium) if depth.is_favoured() => Q6K,
-            (Iq4Nl | Iq4Xs, _) if depth.is_in_first(8) => Q5K,
+            (Iq4Nl | Iq4Xs, _) if !has_importance && depth.is_in_first(8) => Q5K,
+            (Q4_0, _) if has_importance && depth.is_in_first(8) => Q4_1,
+            (Q5_0, _) if has_importance && depth.is_in_first(8) => Q5_1,
             (base, _) => base,
         }
     }

@@ -4,6 +4,7 @@
 #[rustfmt::skip]
 pub mod architectures;
 pub mod config;
+pub mod decoder;
 #[rustfmt::skip]
 pub mod diffusion;
 #[rustfmt::skip]
@@ -12,6 +13,7 @@ mod incomplete;
 pub mod index;
 pub mod layers;
 pub mod listing;
+pub mod matrix;
 pub mod metadata;
 pub mod mixes;
 mod private;
@@ -27,7 +29,7 @@ use narrowcast::DType;
 use self::config::Config;
 use self::index::{Index, WeightMap};
 pub use self::listing::Listing;
-pub use self::subject::Subject;
+pub use self::subject::{Subject, Wish};
 use crate::container::{self, Container, Encoding, Header, Hints, Stored};
 use crate::file::{self, slashed};
 use crate::json::Document;

@@ -2,10 +2,12 @@
 
 use std::sync::OnceLock;
 
-use narrowcast::DType;
+use narrowcast::{DType, Scheme};
 
 use super::config::{Config, MODEL_TYPES};
+use super::decoder::Decoder;
 use super::layers::{self, Architecture};
+use super::metadata::Provenance;
 use super::quantized::runs_in_bf16;
 use super::{Listing, Model};
 use crate::Result;
@@ -45,6 +47,21 @@ pub struct Subject {
     pub is_scaled: bool,
     /// Whether its maker quantized it and chose f32 for some tensors, against a narrower type.
     pub has_chosen_f32: bool,
+
+    /// How to run it, if it is a language model of a family that the probe understands.
+    pub decoder: Option<Decoder>,
+    pub importance: Provenance,
+    /// For a size, one for each weight.
+    pub wishes: Vec<Wish>,
+}
+
+/// What a weight is to become, as far as patterns and loaders let it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wish {
+    Scheme(Scheme),
+    /// Not quantized, in at most 16 bits.
+    Wide,
+    Unchanged,
 }
 
 /// What a GGUF file says of its model. A number that it does not state is 0.
@@ -93,7 +110,14 @@ impl Subject {
         let is_main = model.prefix.is_empty();
         let is_in_pipeline = has_file(PIPELINE_INDEX);
         let is_known = is_main || is_in_pipeline || architecture.is_named();
+        let in_gguf = |fields: &Fields| {
+            let kind = fields.text(gguf::ARCHITECTURE_KEY)?;
+            Decoder::new(kind, true, &|key| fields.number(&format!("{kind}.{key}")))
+        };
         Ok(Self {
+            decoder: fields.map_or_else(|| config?.decoder(), in_gguf),
+            importance: Provenance::default(),
+            wishes: Vec::new(),
             prefix: model.prefix.clone(),
             by_name: OnceLock::new(),
             modules_beside: Vec::new(),

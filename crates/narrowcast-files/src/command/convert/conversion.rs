@@ -10,6 +10,7 @@ use narrowcast::Loss;
 use super::gather::Input;
 use super::plan::{Plan, PlannedShard};
 use super::report::{Fate, Report, TensorReport, cost};
+use super::weigh::weigh;
 use super::write::headers::{self, Headers};
 use super::write::losses;
 use super::write::task::Outcome;
@@ -44,6 +45,7 @@ const COPY_BYTES: u64 = 64 << 20;
 pub struct Conversion {
     source: PathBuf,
     target: PathBuf,
+    /// What a note suggests for further layers.
     to: Target,
     plan: Plan,
     /// All but the tensors and the remarks, which follow when the shards are written.
@@ -64,13 +66,24 @@ impl fmt::Debug for Conversion {
 #[doc(hidden)]
 impl Conversion {
     pub(super) fn new(options: &Convert, source: &Path, target: &Path) -> Result<Self> {
-        let machine = options.machine.clone();
         let mut input = Input::gather(options, source, target)?;
+        let rehearse = |input| Ok(Self::of(options, input, false)?.report.output_bytes);
+        weigh(options, &mut input, &rehearse).map_err(|error| error.in_file(source))?;
+        Self::of(options, input, !options.dry_run)
+    }
+
+    /// Plans, and with `writes` stages the headers.
+    fn of(options: &Convert, mut input: Input, writes: bool) -> Result<Self> {
+        let (machine, source, target) =
+            (options.machine.clone(), &*input.path.clone(), &*input.target.clone());
         let plan = Plan::new(options, &mut input).map_err(|error| error.in_file(source))?;
         let mut conversion = Self {
             source: source.to_owned(),
             target: target.to_owned(),
-            to: options.to,
+            to: match options.to {
+                Target::Size(_) => plan.route.medium.usual_schemes()[1].into(),
+                to => to,
+            },
             plan,
             report: Report::default(),
             listing: input.listing,
@@ -85,7 +98,7 @@ impl Conversion {
             Err(error) if options.dry_run => {
                 conversion.plan.remarks.push(Remark::Note(error.to_string().into()))
             }
-            Ok(_) if options.dry_run => {}
+            Ok(_) if !writes => {}
             destination => conversion.staging = Some(Staging::new(destination?)?),
         }
         conversion.write_headers().map_err(|error| error.in_file(source))?;
@@ -216,7 +229,8 @@ impl Conversion {
         let Self { plan, mut report, to, .. } = self;
         report.costs = cost::costs(plan.written().map(|(_, task)| task), plan.route.medium);
         report.loaders = plan.loaders.iter().map(ToString::to_string).collect();
-        let Plan { models, remarks, .. } = plan;
+        let Plan { models, remarks, importance, .. } = plan;
+        report.importance = importance;
         report.tensors.reserve_exact(losses.len());
         let (mut losses, mut dropped) = (losses.into_iter(), Vec::new());
         for PlannedShard { relative, files, task, .. } in

@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use super::Convert;
 use super::route::Route;
+use super::size::Wishes;
+use crate::command::convert::importance::Findings;
 use crate::model::{Checkpoint, Listing, Model, Subject, layers};
 use crate::{Result, file};
 
@@ -19,6 +21,8 @@ pub struct Input {
     /// The shards and indexes, and their size.
     pub files: Vec<PathBuf>,
     pub bytes: u64,
+    /// For each model, once it is weighed.
+    pub findings: Vec<Findings>,
 }
 
 impl Input {
@@ -60,6 +64,23 @@ impl Input {
                     weights.filter_map(layers::module_of).map(Into::into).collect();
             }
         }
-        Ok(Self { path, target: target.to_owned(), route, listing, models, subjects, files, bytes })
+        Ok(Self {
+            path,
+            target: target.to_owned(),
+            route,
+            listing,
+            models,
+            subjects,
+            files,
+            bytes,
+            findings: Vec::new(),
+        })
+    }
+
+    pub fn wish(&mut self, wishes: &Wishes) {
+        self.subjects
+            .iter_mut()
+            .zip(wishes)
+            .for_each(|(subject, own)| subject.wishes.clone_from(own));
     }
 }

@@ -1,12 +1,16 @@
-//! Conversion, in three phases: `gather` reads the headers, `plan` decides what becomes of each
+//! Conversion, in three phases: `gather` reads the headers, with `weigh`, `importance` and `size` for what only the
+//! weights tell, `plan` decides what becomes of each
 //! tensor, and `write` streams the tensors. `conversion` runs them, and `report` tells the user.
 
 mod conversion;
 mod gather;
+mod importance;
 mod plan;
 mod report;
 mod route;
+mod size;
 mod target;
+mod weigh;
 mod write;
 
 use std::fmt;
@@ -16,8 +20,10 @@ use std::sync::Arc;
 use narrowcast::{DType, Overflow, Rounding, ScaleRule};
 
 pub use self::conversion::Conversion;
+pub use self::importance::{Imatrix, probe_file};
 pub use self::report::cost::Cost;
 pub use self::report::{Fate, Report, TensorReport};
+pub use self::size::parse_size;
 pub use self::target::Target;
 pub use self::write::device::ConvertDevice;
 pub use self::write::task::run_task;
@@ -53,6 +59,7 @@ pub struct Convert {
     activations: Option<Activations>,
     expert_global_scale: bool,
     scale_rule: Option<ScaleRule>,
+    imatrix: Imatrix,
     tensor: Option<String>,
     dry_run: bool,
     force: bool,
@@ -81,6 +88,7 @@ impl Convert {
             activations: None,
             expert_global_scale: false,
             scale_rule: None,
+            imatrix: Imatrix::default(),
             tensor: None,
             dry_run: false,
             force: false,
@@ -192,6 +200,13 @@ impl Convert {
     /// How to choose the scales, in the schemes that have this rule. The default is `best`.
     pub fn scale_rule(mut self, rule: ScaleRule) -> Self {
         self.scale_rule = Some(rule);
+        self
+    }
+
+    /// Says where the importance of the weights' columns comes from. By default a language model is
+    /// run on random tokens to find it.
+    pub fn imatrix(mut self, imatrix: Imatrix) -> Self {
+        self.imatrix = imatrix;
         self
     }
 

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use narrowcast::{DType, Scheme};
 
 use crate::loader::Medium;
+use crate::message::{Flag, Piece};
 use crate::{Error, Mix, Result};
 
 /// What to convert to.
@@ -27,11 +28,22 @@ pub enum Target {
     Scaled(Scheme),
     /// One of llama.cpp's mixes, such as `q4_k_m`, for a whole GGUF file.
     Mix(Mix),
+    /// The best model that takes at most so many bytes, as [`parse_size`](crate::parse_size) reads them.
+    Size(u64),
 }
 
 impl Target {
     pub(super) fn dtype(self) -> Option<DType> {
         if let Self::Plain(dtype) = self { Some(dtype) } else { None }
+    }
+
+    /// The option that gives it to a whole output.
+    pub(super) fn option(self) -> Piece {
+        if let Self::Size(bytes) = self {
+            Piece::Number(Flag::SIZE, bytes)
+        } else {
+            Flag::TO.is(self)
+        }
     }
 
     /// What a GGUF file says of its tensors.
@@ -47,7 +59,7 @@ impl Target {
     /// What it means for a GGUF file.
     pub(super) fn mix(self) -> Option<Mix> {
         match self {
-            Self::Plain(_) => None,
+            Self::Plain(_) | Self::Size(_) => None,
             Self::Scaled(scheme) => Mix::of(scheme),
             Self::Mix(mix) => Some(mix),
         }
@@ -56,7 +68,7 @@ impl Target {
     /// For a mix, that of most tensors.
     pub(super) fn scheme(self) -> Option<Scheme> {
         match self {
-            Self::Plain(_) => None,
+            Self::Plain(_) | Self::Size(_) => None,
             Self::Scaled(scheme) => Some(scheme),
             Self::Mix(mix) => Some(mix.base()),
         }
@@ -99,6 +111,7 @@ impl fmt::Display for Target {
             Self::Plain(dtype) => dtype.fmt(f),
             Self::Scaled(scheme) => scheme.fmt(f),
             Self::Mix(mix) => mix.fmt(f),
+            Self::Size(bytes) => write!(f, "a size of {bytes} bytes"),
         }
     }
 }

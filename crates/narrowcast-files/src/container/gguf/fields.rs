@@ -68,6 +68,15 @@ impl Fields {
         }
     }
 
+    /// A float or a count.
+    pub fn number(&self, key: &str) -> Option<f64> {
+        if let Value::F32(number) = self.get(key)? {
+            Some(f64::from(*number))
+        } else {
+            self.count(key).map(|it| it as f64)
+        }
+    }
+
     /// Replaces a key's value where it is, or adds it at the end.
     pub fn set(&mut self, key: &str, value: Value) {
         match self.values.iter_mut().find(|(known, _)| known == key) {

@@ -28,6 +28,8 @@ pub fn check(options: &Convert, input: &Input) -> Result<(), Refusal> {
                 check_holds_schemes(input, target)?;
                 scheme_fault(route.medium, scheme)
             }
+            Target::Size(_) if culprit.is_some() => Some(message![Flag::SET, " takes no size"]),
+            Target::Size(_) => check_holds_schemes(input, target).map(|()| None)?,
             Target::Mix(mix) if culprit.is_some() => {
                 let fault =
                     format!(" takes a plain type such as {}, and {mix} is a mix", mix.base());
@@ -127,7 +129,8 @@ fn loader_fault(options: &Convert, route: Route) -> Option<Message> {
 /// An option that none of the formats and schemes has a use for.
 fn unused_option(options: &Convert, route: Route) -> Option<(Culprit, Message)> {
     const FOR_FOLDERS: &str = " is for a model folder";
-    let schemes = || options.targets().filter_map(Target::scheme);
+    let ladder = if let Target::Size(_) = options.to { route.medium.ladder() } else { &[] };
+    let schemes = || options.targets().filter_map(Target::scheme).chain(ladder.iter().copied());
     let unknown_rule = options
         .scale_rule
         .filter(|rule| !schemes().any(|scheme| scheme.scale_rules().contains(rule)));

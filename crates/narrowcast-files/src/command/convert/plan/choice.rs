@@ -54,6 +54,7 @@ pub enum Reason {
     },
     LongRows,
     NoSmaller,
+    Fits,
     Loader(Loader, Why),
 }
 
@@ -95,6 +96,7 @@ impl fmt::Display for Reason {
                 return write!(f, "groups of {group} do not divide {columns} columns");
             }
             Self::LongRows => "its rows are too long",
+            Self::Fits => "the size has room for it",
             Self::NoSmaller => "with its scales it would be no smaller",
             Self::Loader(loader, why) => return write!(f, "{loader} {why}"),
         })

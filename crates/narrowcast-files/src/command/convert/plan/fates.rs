@@ -138,7 +138,7 @@ fn check_to(options: &Convert, input: &Input, models: &[ModelFates]) -> Result<(
         _ => choice.scheme(),
     };
     let mut schemes = all.clone().filter_map(scheme_of);
-    if to.dtype().is_some() || schemes.clone().any(|scheme| Some(scheme) == to.scheme()) {
+    if to.scheme().is_none() || schemes.clone().any(|scheme| Some(scheme) == to.scheme()) {
         return Ok(());
     }
     let unasked = all.filter(|(_, choice)| choice.set.is_none());

@@ -8,7 +8,7 @@
 mod checks;
 pub mod choice;
 mod config;
-mod fates;
+pub mod fates;
 mod formats;
 mod mend;
 pub mod patterns;
@@ -19,17 +19,19 @@ mod sharing;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use narrowcast::DType;
+use narrowcast::{DType, Scheme};
 
+use self::choice::Choice;
 use self::config::{Converted, Descriptions};
 use self::fates::{Fates, ModelFates};
-use super::Convert;
 use super::gather::Input;
 use super::report::notes::Notes;
 use super::route::Route;
 use super::write::step::{Action, Amax, Settings, Step};
 use super::write::task::{Task, VERSION};
+use super::{Convert, Target};
 use crate::Result;
+use crate::command::convert::importance::{Findings, Imatrix, NOT_PROBED};
 use crate::container::{self, Metadata, gguf};
 use crate::file::{slashed, within};
 use crate::loader::{Loader, Medium};
@@ -45,6 +47,8 @@ pub struct Plan {
     pub descriptions: Descriptions,
     pub remarks: Vec<Remark>,
     pub notes: Notes,
+    /// Where that of the first model that has a use for it came from.
+    pub importance: Option<String>,
     /// The input's shards and indexes, and their size.
     pub inputs: Vec<PathBuf>,
     pub input_bytes: u64,
@@ -89,13 +93,17 @@ impl Plan {
             },
             stale_metadata: BTreeSet::new(),
             notes: Notes::new(unserved),
+            importance: None,
         };
         let (left_out_objects, object_remarks) = left_out_objects(&input.models);
         let all = input.models.drain(..).zip(input.subjects.drain(..)).zip(fates);
-        let models = all.map(|((model, subject), fates)| planner.plan_model(model, subject, fates));
+        let mut findings = input.findings.drain(..);
+        let models = all.map(|((model, subject), fates)| {
+            planner.plan_model(model, subject, fates, findings.next().unwrap_or_default())
+        });
         let models = models.collect::<Result<_>>()?;
 
-        let Planner { mut descriptions, stale_metadata, notes, .. } = planner;
+        let Planner { mut descriptions, stale_metadata, notes, importance, .. } = planner;
         let mut remarks = std::mem::take(&mut descriptions.remarks);
         remarks.extend(object_remarks);
         if *route.input == gguf::CONTAINER
@@ -122,6 +130,7 @@ impl Plan {
             descriptions,
             remarks,
             notes,
+            importance,
             inputs,
             input_bytes,
             left_out_objects,
@@ -143,6 +152,7 @@ struct Planner<'a> {
     descriptions: Descriptions,
     stale_metadata: BTreeSet<String>,
     notes: Notes,
+    importance: Option<String>,
 }
 
 impl Planner<'_> {
@@ -151,6 +161,7 @@ impl Planner<'_> {
         mut model: Model,
         subject: Subject,
         fates: ModelFates,
+        mut findings: Findings,
     ) -> Result<PlannedModel> {
         let (options, medium, loaders) = (self.options, self.route.medium, self.loaders);
         let widens = subject.weights.iter().zip(&fates.choices).any(|(weight, choice)| {
@@ -177,14 +188,26 @@ impl Planner<'_> {
 
         let (amaxes, cause) = sharing::amaxes(&subject, &fates.choices, medium, loaders);
         self.notes.unit_scale_cause = self.notes.unit_scale_cause.or(cause);
-        let Subject { weights, is_scaled, .. } = subject;
+        let weighs = |choice: &Choice| choice.scheme().is_some_and(|scheme| options.weighs(scheme));
+        let Subject { weights, is_scaled, mut importance, decoder, .. } = subject;
+        if decoder.is_none() && options.imatrix == Imatrix::Probe {
+            importance.misfit = Some(NOT_PROBED.into());
+        }
+        let importance = fates.choices.iter().any(weighs).then_some(importance);
+        self.importance = self.importance.take().or(importance.as_ref().map(ToString::to_string));
         let (mut guests, twins) = (sharing::guests(&weights, &amaxes), sharing::twins(&weights));
         let steps = weights.into_iter().zip(fates.choices).zip(amaxes.into_iter().zip(twins));
         let steps = steps.flat_map(|((weight, choice), (amax, twin))| {
             // A scaled weight that stays as it is has each of its tensors copied.
             let (whole, parts) = match choice.action {
                 Action::Copy => (None, Some(weight.into_parts())),
-                _ => (Some(Step::new(weight, choice, amax, twin)), None),
+                _ => {
+                    let columns = weight.shape().last().copied().unwrap_or(1);
+                    let importance =
+                        weighs(&choice).then(|| findings.take_weights(weight.name(), columns));
+                    let step = Step::new(weight, choice, amax, twin);
+                    (Some(Step { importance: importance.unwrap_or_default().into(), ..step }), None)
+                }
             };
             let parts = parts.into_iter().flatten();
             parts.map(move |part| Step::new(part, choice, Amax::Unused, None)).chain(whole)
@@ -207,8 +230,11 @@ impl Planner<'_> {
             if let Some(fields) = fields.as_mut().filter(|_| medium == Medium::Gguf) {
                 let stale = metadata::update_gguf(
                     fields,
-                    options.to.file_type(),
+                    options.to.file_type().or_else(|| {
+                        main_scheme(&steps).and_then(|it| Target::from(it).file_type())
+                    }),
                     steps.iter().any(Step::alters),
+                    importance.as_ref(),
                 );
                 self.stale_metadata.extend(stale);
             }
@@ -249,6 +275,18 @@ impl Planner<'_> {
         };
         Ok(PlannedModel { index: model.index.map(place), shards, has_renamed_files })
     }
+}
+
+/// The scheme that most values are quantized to.
+fn main_scheme(steps: &[Step]) -> Option<Scheme> {
+    let values = |scheme: &Scheme| -> usize {
+        steps
+            .iter()
+            .filter(|step| step.action.scheme() == Some(*scheme))
+            .map(|step| step.weight.len())
+            .sum()
+    };
+    Scheme::ALL.iter().copied().max_by_key(values).filter(|scheme| values(scheme) > 0)
 }
 
 /// The names of what the files hold beside tensors, and what to say of it.

@@ -1,7 +1,5 @@
 //! What `--to`, `--set` and `--keep` mean for each tensor by itself.
 
-use narrowcast::Scheme;
-
 use super::choice::{Choice, Reason};
 use super::formats::Formats;
 use super::patterns::{self, Glob};
@@ -12,6 +10,7 @@ use crate::container::Encoding;
 use crate::layout::{self, Weight};
 use crate::loader::{Loader, Medium};
 use crate::message::{Flag, Piece, message};
+use crate::model::Wish;
 use crate::{Error, Result};
 
 pub struct Recipe<'a> {
@@ -38,22 +37,25 @@ impl<'a> Recipe<'a> {
         let weights = &formats.subject.weights;
         let mut choices = Vec::with_capacity(weights.len());
         let mix = self.options.to.mix().filter(|_| formats.route.medium == Medium::Gguf);
-        let mixed = mix.map(|mix| mix.schemes(formats.subject)).unwrap_or_default();
+        let wishes = match mix {
+            Some(mix) => &mix.schemes(formats.subject).into_iter().map(Wish::Scheme).collect(),
+            None => &formats.subject.wishes,
+        };
         for (position, weight) in weights.iter().enumerate() {
             self.options.machine.monitor.check()?;
-            let choice = self.choose_one(formats, weight, mixed.get(position).copied());
+            let choice = self.choose_one(formats, weight, wishes.get(position).copied());
             choices
                 .push(choice.map_err(|error| weight.data.blame(error.in_tensor(weight.name())))?);
         }
         Ok(choices)
     }
 
-    /// `mixed` is its scheme in the mix of `--to`, if that is one.
+    /// `wish` is what a mix or a size has in store for it.
     fn choose_one(
         &mut self,
         formats: &Formats,
         weight: &Weight,
-        mixed: Option<Scheme>,
+        wish: Option<Wish>,
     ) -> Result<Choice> {
         let prefix = &formats.subject.prefix;
         let name = &[prefix, weight.name()].concat();
@@ -100,7 +102,7 @@ impl<'a> Recipe<'a> {
             _ if !weight.is_float() && !formats.route.input.is_one_array => {
                 Ok(self.overrule(set, Choice::copy(Reason::NotFloat)))
             }
-            _ => self.choose_float(formats, weight, mixed, set),
+            _ => self.choose_float(formats, weight, wish, set),
         }
     }
 
@@ -110,7 +112,7 @@ impl<'a> Recipe<'a> {
         &mut self,
         formats: &Formats,
         weight: &Weight,
-        mixed: Option<Scheme>,
+        wish: Option<Wish>,
         set: &[usize],
     ) -> Result<Choice> {
         for &index in set.iter().rev() {
@@ -120,18 +122,28 @@ impl<'a> Recipe<'a> {
                     choice.reason.map_or(Ok(choice), Err)
                 }
                 Target::Scaled(scheme) => formats.scaled(weight, scheme, true),
-                Target::Mix(_) => unreachable!("`checks` refuses a mix for a pattern"),
+                Target::Mix(_) | Target::Size(_) => {
+                    unreachable!("`checks` refuses these for a pattern")
+                }
             };
             match choice {
                 Ok(choice) => return Ok(Choice { set: Some(index), ..choice }),
                 Err(reason) => self.fault(index, reason),
             }
         }
-        match (self.options.to, mixed) {
-            (_, Some(scheme)) | (Target::Scaled(scheme), None) => {
+        let is_to_gguf = formats.route.medium == Medium::Gguf;
+        match (self.options.to, wish) {
+            (_, Some(Wish::Scheme(scheme))) | (Target::Scaled(scheme), None) => {
                 formats.scaled(weight, scheme, false).or_else(|reason| formats.wide(weight, reason))
             }
             (Target::Plain(dtype), None) => formats.plain(weight, dtype, ChosenBy::To),
+            (_, Some(Wish::Wide)) if !(is_to_gguf && weight.scaling.is_some()) => {
+                // The reason why it can have no scheme tells more.
+                let refusal =
+                    formats.scaled(weight, formats.route.medium.usual_schemes()[1], false).err();
+                formats.wide(weight, refusal.unwrap_or(Reason::Fits))
+            }
+            (_, Some(_)) | (Target::Size(_), None) => Ok(Choice::copy(Reason::Fits)),
             (Target::Mix(_), None) => unreachable!("`checks` refuses a mix outside GGUF"),
         }
     }

@@ -6,11 +6,11 @@ use narrowcast::{DType, Rounding};
 
 use super::choice::Reason;
 use super::fates;
-use crate::Error;
 use crate::command::convert::gather::Input;
 use crate::command::convert::{Convert, Target};
 use crate::loader::{Loader, Medium, Why};
 use crate::message::{Flag, Message, Piece, message};
+use crate::{Error, Imatrix};
 
 pub struct Refusal {
     error: Error,
@@ -74,7 +74,7 @@ impl Refusal {
 fn nearest(options: &Convert, input: &Input) -> Option<Piece> {
     let medium = input.route.medium;
     let with_to = |to: Target| Convert { to, ..options.clone() };
-    let has_8_bits = options.to.to_string().contains('8');
+    let has_8_bits = !matches!(options.to, Target::Size(_)) && options.to.to_string().contains('8');
     let schemes = medium.usual_schemes().into_iter().skip(has_8_bits.into());
     let schemes = schemes.filter(|_| options.to.dtype().is_none_or(|dtype| dtype.bits() <= 8));
     let others = Loader::ALL.iter().filter(|&&loader| {
@@ -132,12 +132,19 @@ fn command(options: &Convert, [source, target]: [&Path; 2]) -> Piece {
     let pieces = [
         Some(Piece::path(source)),
         Some(Piece::path(target)),
-        Some(Flag::TO.is(options.to)),
+        Some(options.to.option()),
         (!options.loaders.is_empty()).then(|| Piece::For(loaders.collect())),
         (!options.keep.is_empty()).then(|| Piece::Keep(options.keep.clone())),
         (!options.set.is_empty()).then(|| Piece::Set(set.collect())),
         options.rest.map(|dtype| Flag::REST.is(dtype)),
         options.scale_rule.map(|rule| Flag::SCALE_RULE.is(rule)),
+        match &options.imatrix {
+            Imatrix::Probe => None,
+            Imatrix::None => Some(Flag::IMATRIX.is("none")),
+            Imatrix::File(path) => {
+                Some(Piece::Quoted(Flag::IMATRIX, path.to_string_lossy().into()))
+            }
+        },
         options.activations.map(|activations| Flag::ACTIVATIONS.is(activations.name())),
         options.expert_global_scale.then_some(Piece::Flag(Flag::EXPERT_GLOBAL_SCALE)),
         options.hints.dtype.map(|dtype| Flag::FROM.is(dtype)),

@@ -27,6 +27,8 @@ pub struct Report {
     pub output_bytes: u64,
     /// The loaders that the output is made for. It runs in each of them if its input did.
     pub loaders: Vec<String>,
+    /// Where the importance of the weights' columns came from, if any scheme has a use for it.
+    pub importance: Option<String>,
     /// Whether nothing was written.
     pub dry_run: bool,
     /// The side files that were copied as they are.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::command::convert::plan::choice::{Choice, Reason};
 use crate::container::{Encoding, Entry};
 use crate::layout::{QuantizedWeight, Weight, Writer};
-use crate::tile::Tiling;
+use crate::tile::{Tile, Tiling};
 use crate::{Result, serde_with};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -59,6 +59,8 @@ pub struct Step {
     pub amax: Amax,
     /// The weight that it is tied to, whose random bits it takes.
     pub twin: Option<Box<str>>,
+    /// A weight for each column of each of its matrices, or none where all are alike.
+    pub importance: Box<[f32]>,
     /// The position of its first entry among the shard's.
     pub first_entry: usize,
     /// The size of its entries.
@@ -110,7 +112,16 @@ impl Action {
 impl Step {
     pub fn new(weight: Weight, choice: Choice, amax: Amax, twin: Option<Box<str>>) -> Self {
         let Choice { action, reason, .. } = choice;
-        Self { weight, action, reason, amax, twin, first_entry: 0, bytes: 0 }
+        Self {
+            weight,
+            action,
+            reason,
+            amax,
+            twin,
+            importance: Box::default(),
+            first_entry: 0,
+            bytes: 0,
+        }
     }
 
     /// The tensors that it writes.
@@ -149,8 +160,16 @@ impl Step {
             }
         };
         let tiling = Weight::tiling(&[&self.weight], grain, own_bytes);
+        let tiling = if self.importance.is_empty() { tiling } else { tiling.by_matrix() };
         let searches = |scheme| settings.scale_rule_of(scheme) == ScaleRule::Best;
         if self.action.scheme().is_some_and(searches) { tiling.thinned() } else { tiling }
+    }
+
+    /// That of a tile's columns, if it is known.
+    pub fn importance_of(&self, tile: &Tile) -> Option<&[f32]> {
+        let (matrix, last) =
+            (if tile.shape.len() == 3 { tile.origin[0] } else { 0 }, tile.shape.len() - 1);
+        self.importance.get(matrix * tile.whole[last] + tile.origin[last]..)?.get(..tile.columns())
     }
 
     /// Whether the output's tensors have other names than the input's.

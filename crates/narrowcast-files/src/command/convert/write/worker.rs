@@ -139,6 +139,9 @@ impl Buffers {
             Amax::OfGroup(group) => quantize.amax(context.amaxes[&group]),
             Amax::ForUnitScale => quantize.amax(NVFP4_TOP),
         };
+        // No device has a search with importance.
+        let device = context.device.filter(|_| step.importance.is_empty());
+        quantize = step.importance_of(tile).into_iter().fold(quantize, Quantize::importance);
         let weight = step.quantized(settings, scheme);
         let fp8_scale = (scheme.definition().scales == Scales::Single).then_some(weight.fp8_scale);
         if let Some(dtype) = fp8_scale {
@@ -148,7 +151,7 @@ impl Buffers {
             (scheme.codes_layout(&tile.shape)?, scheme.scales_layout(&tile.shape)?);
         let mut codes = scratch(&mut self.data, code_layout.dtype(), code_layout.shape())?;
         let mut scales = scratch(&mut self.scales, scale_layout.dtype(), scale_layout.shape())?;
-        let global_scale = match context.device {
+        let global_scale = match device {
             None => quantize.run(source, &mut codes, &mut scales)?,
             Some(device) => device
                 .quantize((&quantize, scheme), source, [&mut codes, &mut scales])
