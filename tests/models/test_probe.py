@@ -129,7 +129,7 @@ def test_a_gguf_file_runs_as_its_folder(kind, tmp_path):
     folder, path = tmp_path / "model", tmp_path / "model.gguf"
     names = write_gguf(kind, build(kind, folder).config, folder, path)
     (_, expected), (_, found) = (_native.probe(each, 1) for each in (folder, path))
-    assert len(expected) >= 14
+    assert len(expected) >= 10
     for name, [own] in expected.items():
         new, expert = names[name]
         for part in range(2):

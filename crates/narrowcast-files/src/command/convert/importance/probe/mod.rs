@@ -103,6 +103,9 @@ impl<'a> Probe<'a> {
             return head.observe(&x.values);
         }
         let mut scores = head.apply(&mut tape, &x)?;
+        if let Some(bias) = self.subject.find("output.bias").or(ending("lm_head.bias")) {
+            scores = tape.shift(&scores, &self.vector(bias, |len| len == head.rows())?);
+        }
         let gradient =
             fisher_gradient(std::rc::Rc::unwrap_or_clone(std::mem::take(&mut scores.values)));
         embedding.observe_lookup(&tape.pull(&scores, gradient)?, factor);
