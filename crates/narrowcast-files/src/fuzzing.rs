@@ -3,6 +3,7 @@ use std::path::Path;
 
 use narrowcast::{DType, Scheme};
 
+use crate::command::convert::read_dat;
 use crate::container::{self, Container, Entry, Hints, Input, Output, Source};
 use crate::json::Document;
 use crate::layout::{self, Assembly, Context, Weight};
@@ -123,4 +124,12 @@ mod tests {
             }
         }
     }
+}
+
+/// An importance matrix in the older form takes no more memory than its bytes.
+pub fn imatrix(file: &[u8]) -> Result<()> {
+    let (entries, _) =
+        read_dat(std::io::Read::take(file, file.len() as u64), Path::new("imatrix.dat"))?;
+    assert!(entries.values().map(|values| size_of_val(&values[..])).sum::<usize>() <= file.len());
+    Ok(())
 }

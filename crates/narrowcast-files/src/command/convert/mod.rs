@@ -20,7 +20,7 @@ use std::sync::Arc;
 use narrowcast::{DType, Overflow, Rounding, ScaleRule};
 
 pub use self::conversion::Conversion;
-pub use self::importance::{Imatrix, probe_file};
+pub use self::importance::{Imatrix, probe_file, read_dat};
 pub use self::report::cost::Cost;
 pub use self::report::{Fate, Report, TensorReport};
 pub use self::size::parse_size;

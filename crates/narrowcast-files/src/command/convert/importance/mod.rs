@@ -6,6 +6,7 @@ mod probe;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+pub use self::file::read_dat;
 use crate::command::pipeline::Machine;
 use crate::container::Hints;
 use crate::model::matrix::MatrixOf;
