@@ -239,17 +239,26 @@ public final class Tests {
         Narrowcast.multiply(image, image, 1f / 255, image, PLAIN);
         check(Arrays.equals(pixels, new byte[] {-1, 16}));
 
-        float[] weights = noise(128);
+        float[] weights = noise(512);
         for (Scheme scheme : Scheme.values()) {
-            Quantized codes = Narrowcast.quantize(Values.of(weights), scheme, PLAIN, 2, 64);
+            Quantized codes = Narrowcast.quantize(Values.of(weights), scheme, PLAIN, 2, 256);
             ByteBuffer stored = ByteBuffer.allocate(codes.codes().limit()).put(codes.codes()).flip();
-            float[] decoded = new float[128];
+            float[] decoded = new float[512];
             Narrowcast.dequantize(new Quantized(scheme, codes.shape(), stored, codes.scales(), codes.globalScale()),
                     Values.of(decoded), PLAIN);
-            for (int i = 0; i < 128; i++) {
-                check(Math.abs(decoded[i] - weights[i]) < 0.13);
+            double allowed = scheme == Scheme.Q2_K || scheme == Scheme.Q3_K ? 0.26 : 0.13;
+            for (int i = 0; i < 512; i++) {
+                check(Math.abs(decoded[i] - weights[i]) < allowed);
             }
         }
+        float[] importance = new float[512];
+        importance[3] = 1;
+        float[] favoured = new float[512];
+        Narrowcast.dequantize(Narrowcast.quantizeWeighted(Values.of(weights), importance, Scheme.Q4_1, PLAIN),
+                Values.of(favoured), PLAIN);
+        check(Math.abs(favoured[3] - weights[3]) < 1e-3);
+        fails(IllegalArgumentException.class,
+                () -> Narrowcast.quantizeWeighted(Values.of(weights), importance, Scheme.Q4_1, PLAIN, 2, 256));
         Options floor = PLAIN.scaleRule(ScaleRule.FLOOR);
         Quantized codes = Narrowcast.quantize(Values.of(7.9f, 1f), Scheme.MXFP4, floor);
         check(codes.codes().get() == 0x27 && codes.scales().get() == 127);

@@ -328,6 +328,17 @@ narrowcast_status narrowcast_quantize(const narrowcast_view *source,
                                       narrowcast_quantized *quantized,
                                       const narrowcast_options *options);
 
+/* As narrowcast_quantize, with scales that minimise the weighted squared error. The importance is
+ * a vector of f32 with a weight for each index of the last axis, or NULL.
+ *
+ * Also fails with SHAPE if it has another length. Fails with ARGUMENT if it is no such vector, if a
+ * weight is negative or not finite, or if the scale rule cannot be NARROWCAST_SCALE_BEST.
+ */
+narrowcast_status narrowcast_quantize_weighted(const narrowcast_view *source,
+                                               const narrowcast_view *importance,
+                                               narrowcast_quantized *quantized,
+                                               const narrowcast_options *options);
+
 /* Decodes into a target that has the shape of the array that was quantized.
  *
  * Fails with TYPE unless the target is f64, f32, bf16 or f16. Fails with SHAPE if its shape does

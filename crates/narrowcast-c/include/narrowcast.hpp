@@ -183,13 +183,10 @@ struct quantized {
     float global_scale = 1;
 };
 
-// Throws if the source is not f32, bf16 or f16, or if its shape or the scale rule does not suit the
-// scheme.
-//
-//     std::vector<float> values{-2.375F, -0.625F};
-//     nc::dequantize(nc::quantize(values, NARROWCAST_MXFP4), values);
-//     assert(values[0] == -2 && values[1] == -0.5F);
-inline quantized quantize(const view &source, narrowcast_scheme scheme, const options &how = {}) {
+namespace detail {
+
+inline quantized quantize(const view &source, narrowcast_scheme scheme,
+                          const narrowcast_view *importance, const options &how) {
     narrowcast_quantized parts{scheme, 1, nullptr, 0, nullptr, 0};
     const narrowcast_view array = source.c_view();
     check(narrowcast_quantized_size(array.rank, array.shape, &parts));
@@ -197,9 +194,28 @@ inline quantized quantize(const view &source, narrowcast_scheme scheme, const op
                      std::vector<std::uint8_t>(parts.scales_bytes)};
     parts.codes = result.codes.data();
     parts.scales = result.scales.data();
-    check(narrowcast_quantize(&array, &parts, how.c_options()));
+    check(narrowcast_quantize_weighted(&array, importance, &parts, how.c_options()));
     result.global_scale = parts.global_scale;
     return result;
+}
+
+}  // namespace detail
+
+// Throws if the source is not f32, bf16 or f16, or if its shape or the scale rule does not suit the
+// scheme.
+//
+//     std::vector<float> values{-2.375F, -0.625F};
+//     nc::dequantize(nc::quantize(values, NARROWCAST_MXFP4), values);
+//     assert(values[0] == -2 && values[1] == -0.5F);
+inline quantized quantize(const view &source, narrowcast_scheme scheme, const options &how = {}) {
+    return detail::quantize(source, scheme, nullptr, how);
+}
+
+// As quantize, with an f32 weight for each column. The scales minimise the weighted squared error.
+inline quantized quantize_weighted(const view &source, const view &importance,
+                                   narrowcast_scheme scheme, const options &how = {}) {
+    const narrowcast_view weights = importance.c_view();
+    return detail::quantize(source, scheme, &weights, how);
 }
 
 // Throws if the target has another shape than the source or is not f64, f32, bf16 or f16, or if the

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use narrowcast::{Dequantize, Layout, Quantize, Scheme};
+use narrowcast::{Cast, DType, Dequantize, Layout, Quantize, Scheme};
 
 use crate::codes;
 use crate::elementwise::read;
@@ -69,6 +69,17 @@ pub unsafe extern "C" fn narrowcast_quantize(
     quantized: *mut Quantized,
     options: *const Options,
 ) -> Status {
+    // SAFETY: the caller's pointers are valid, and the importance may be null.
+    unsafe { narrowcast_quantize_weighted(source, std::ptr::null(), quantized, options) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn narrowcast_quantize_weighted(
+    source: *const View,
+    importance: *const View,
+    quantized: *mut Quantized,
+    options: *const Options,
+) -> Status {
     guard(|| {
         read!(source; options);
         // SAFETY: the caller's pointers are valid.
@@ -80,7 +91,19 @@ pub unsafe extern "C" fn narrowcast_quantize(
                 "the codes and the scales overlap; give each its own memory",
             ));
         }
-        let quantize = configured!(Quantize::new(scheme), options, rounding, scale_rule);
+        let mut quantize = configured!(Quantize::new(scheme), options, rounding, scale_rule);
+        if !importance.is_null() {
+            // SAFETY: the caller's pointers are valid.
+            let importance = unsafe { Array::new(importance, "importance") }?;
+            let weights = importance.input_apart_from(&[])?;
+            let weights = narrowcast::AsView::as_view(&weights);
+            if weights.dtype() != DType::F32 || weights.rank() != 1 {
+                return Err(Error::argument(
+                    "importance is a vector of f32, with one for each column",
+                ));
+            }
+            quantize = quantize.importance(Cast::new().threads(1).to_vec::<f32>(&weights)?);
+        }
         let source = source.input_apart_from(&[&codes, &scales])?;
         let global_scale = quantize.run(&source, &mut codes.output()?, &mut scales.output()?)?;
         // SAFETY: `read` has refused a null pointer.

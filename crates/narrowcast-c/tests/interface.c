@@ -97,6 +97,29 @@ static void arithmetic(void) {
     CHECK(out[1] == 76);
 }
 
+static void importance(void) {
+    const int64_t shape[] = {32}, shorter[] = {31};
+    float x[32], weights[32] = {0}, decoded[32];
+    uint8_t codes[16];
+    uint16_t scales[2];
+    narrowcast_quantized quantized = {NARROWCAST_Q4_1, 0, NULL, sizeof codes, NULL, sizeof scales};
+    const narrowcast_view source = dense(x, NARROWCAST_F32, 1, shape),
+                          columns = dense(weights, NARROWCAST_F32, 1, shape),
+                          fewer = dense(weights, NARROWCAST_F32, 1, shorter),
+                          target = dense(decoded, NARROWCAST_F32, 1, shape);
+    int i;
+    for (i = 0; i < 32; i++) {
+        x[i] = (float)i;
+    }
+    weights[3] = 1;
+    quantized.codes = codes;
+    quantized.scales = scales;
+    OK(narrowcast_quantize_weighted(&source, &columns, &quantized, NULL));
+    OK(narrowcast_dequantize(&quantized, &target, NULL));
+    CHECK(decoded[3] > 2.99F && decoded[3] < 3.01F && decoded[31] > 29);
+    FAILS(narrowcast_quantize_weighted(&source, &fewer, &quantized, NULL), SHAPE, "importance");
+}
+
 static void quantization(void) {
     const int64_t shape[] = {2, 32};
     float x[64], decoded[64];
@@ -203,6 +226,7 @@ int main(void) {
     overlap();
     arithmetic();
     quantization();
+    importance();
     dlpack();
     bad_arguments();
     return 0;

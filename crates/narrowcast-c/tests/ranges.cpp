@@ -84,6 +84,9 @@ int main() {
     std::vector<float> decoded(6);
     nc::dequantize(nc::quantize(values, NARROWCAST_MXFP8), decoded);
     CHECK(decoded[1] == 8);
+    const std::vector<float> importance(6, 1);
+    nc::dequantize(nc::quantize_weighted(values, importance, NARROWCAST_MXFP8), decoded);
+    CHECK(decoded[1] == 8);
 
     nc::sum(nc::view(floats, {3}, {8}), total);
     CHECK(total == 9);

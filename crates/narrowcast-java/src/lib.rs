@@ -136,9 +136,16 @@ impl Call {
                     c::narrowcast_vecdot(&source.view(0, shape), &b, -1, &target, options)
                 }
                 QUANTIZE => {
-                    let mut quantized = quantized(1);
-                    let status =
-                        c::narrowcast_quantize(&source.view(0, shape), &mut quantized, options);
+                    let mut quantized = quantized(inputs);
+                    let columns = &[self.operands[1].count as i64];
+                    let importance = (inputs > 1).then(|| pinned[1].view(0, columns));
+                    let importance = importance.as_ref().map_or(ptr::null(), ptr::from_ref);
+                    let status = c::narrowcast_quantize_weighted(
+                        &source.view(0, shape),
+                        importance,
+                        &mut quantized,
+                        options,
+                    );
                     self.factor = quantized.global_scale;
                     status
                 }

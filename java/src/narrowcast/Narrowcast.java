@@ -192,13 +192,33 @@ public final class Narrowcast {
      *     shape, if the shape or the scale rule does not suit the scheme, or if the codes would exceed 2 GiB
      */
     public static Quantized quantize(Values source, Scheme scheme, Options options, long... shape) {
+        return quantize(scheme, options, shape, source);
+    }
+
+    /**
+     * As {@link #quantize(Values, Scheme, Options, long...)}, with a weight for each column. The scales
+     * minimise the weighted squared error.
+     *
+     * @throws IllegalArgumentException also if the importance has another length than the last axis, if a
+     *     weight is negative or not finite, or if the scale rule cannot be {@link ScaleRule#BEST}
+     */
+    public static Quantized quantizeWeighted(
+            Values source, float[] importance, Scheme scheme, Options options, long... shape) {
+        return quantize(scheme, options, shape, source, Values.of(importance));
+    }
+
+    /** The inputs are the source and any importance. */
+    private static Quantized quantize(Scheme scheme, Options options, long[] shape, Values... inputs) {
+        Values source = inputs[0];
         long[] lengths = shape.length == 0 ? new long[] {source.count()} : shape.clone();
         long[] sizes = Native.sizes(scheme, lengths);
         requireShape(source, lengths);
         ByteBuffer codes = direct(sizes[0], 1);
         ByteBuffer scales = direct(sizes[1], 1);
-        float globalScale =
-                Native.call(Native.QUANTIZE, options, lengths, scheme.code(), 1, source, bytes(codes), bytes(scales));
+        Values[] operands = Arrays.copyOf(inputs, inputs.length + 2);
+        operands[inputs.length] = bytes(codes);
+        operands[inputs.length + 1] = bytes(scales);
+        float globalScale = Native.call(Native.QUANTIZE, options, lengths, scheme.code(), 1, operands);
         return new Quantized(scheme, lengths, codes, scales, globalScale);
     }
 

@@ -20,7 +20,37 @@ public enum Scheme {
     /** FP4 with an E4M3 scale for each 16, and a global scale. */
     NVFP4,
     /** Signed bytes with an F16 scale for each 32. */
-    Q8_0;
+    Q8_0,
+    /** GGUF's 4-bit integers with an F16 scale for each 32. */
+    Q4_0,
+    /** The same with an offset. */
+    Q4_1,
+    /** GGUF's 5-bit integers with an F16 scale for each 32. */
+    Q5_0,
+    /** The same with an offset. */
+    Q5_1,
+    /** GGUF's 2-bit integers in blocks of 256. */
+    Q2_K,
+    /** GGUF's 3-bit integers in blocks of 256. */
+    Q3_K,
+    /** GGUF's 4-bit integers in blocks of 256. */
+    Q4_K,
+    /** GGUF's 5-bit integers in blocks of 256. */
+    Q5_K,
+    /** GGUF's 6-bit integers in blocks of 256. */
+    Q6_K,
+    /** GGUF's 16 uneven levels with an F16 scale for each 32. */
+    IQ4_NL,
+    /** The same levels in blocks of 256. */
+    IQ4_XS,
+    /** Signed bytes with a float scale for each row. */
+    INT8_CHANNEL,
+    /** 4-bit integers with a float scale for each 128. */
+    INT4,
+    /** 4-bit integers with a float scale for each 64. */
+    INT4_G64,
+    /** 4-bit integers with a float scale for each 32. */
+    INT4_G32;
 
     int code() {
         return ordinal() + 1;
