@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
+use narrowcast::Cast;
+
 use super::probe::names;
 use super::{Importance, Importances};
 use crate::container::gguf::{self, Value};
@@ -47,9 +49,12 @@ fn no_imatrix() -> Error {
 
 fn read_gguf(path: &Path) -> Result<(Entries, ImatrixFile)> {
     let (header, _) = gguf::CONTAINER.open(path, &Hints::default())?;
-    let (mut files, mut entries) = (Files::default(), Entries::new());
+    let (mut files, mut buffer, mut entries) = (Files::default(), Vec::new(), Entries::new());
     let mut read = |tensor: &Stored| match tensor.encoding.float() {
-        Some(_) => files.read_f64(tensor, &Tile::whole(&tensor.shape)),
+        Some(_) => {
+            let stored = files.read(tensor, &Tile::whole(&tensor.shape), &mut buffer)?;
+            Ok(Cast::new().threads(1).to_vec::<f64>(&stored)?)
+        }
         None => Err(no_imatrix()),
     };
     let by_name: HashMap<_, _> =
