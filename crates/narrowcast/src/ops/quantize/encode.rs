@@ -92,6 +92,7 @@ impl Whole {
 pub(super) type Encode<'a> = &'a mut dyn FnMut(Output<'_>);
 
 /// Finds the scales and the codes of each block of a tensor that is not empty.
+#[allow(clippy::large_enum_variant, reason = "a call has one, and must not allocate for it")]
 pub(super) enum Encoding<'a> {
     /// The codes are quotients of a type that kernels cast to.
     Divided(Divider<'a>),
