@@ -44,7 +44,12 @@ def test_whisper_generates_from_its_processors_features(cli, download, tmp_path,
 
 @pytest.mark.parametrize(
     ("recipe", "least_similarity", "most_mb"),
-    [("int8-channel", 0.9995, 36), ("int4", 0.94, 31.5), ("nvfp4", 0.95, 31.5), ("nvfp4 --set *query*=mxfp8", 0.95, 36)],
+    [
+        ("int8-channel", 0.9995, 36),
+        ("int4", 0.94, 31.5),
+        ("nvfp4", 0.95, 31.5),
+        ("nvfp4 --set *query*=mxfp8", 0.95, 36),
+    ],
 )
 def test_sentence_transformers_encodes(cli, download, tmp_path, recipe, least_similarity, most_mb):
     original = download("sentence-transformers/all-MiniLM-L6-v2")

@@ -257,10 +257,11 @@ def test_q2_0_is_named(cli, tmp_path):
     assert (tensor["dtype"], tensor["bytes"]) == ("q2_0", 72)
 
 
-def test_q8_0_refuses_to_overflow(cli, refusal, tmp_path):
-    source = write(tmp_path / "a.gguf", {"output.weight": weights(2, 32) * 1e9})
-    options = ["convert", source, tmp_path / "b.gguf", "--to", "q8_0"]
-    assert "exceed q8_0's 8319008" in refusal(*options)
+@pytest.mark.parametrize(("to", "limit"), [("q8_0", 8319008), ("q4_1", 65504), ("q4_k", 65504)])
+def test_a_scheme_with_f16_scales_refuses_to_overflow(cli, refusal, tmp_path, to, limit):
+    source = write(tmp_path / "a.gguf", {"blk.0.ffn_up.weight": weights(2, 256) * 1e9})
+    options = ["convert", source, tmp_path / "b.gguf", "--to", to]
+    assert f"exceed {to}'s {limit}" in refusal(*options)
     cli(*options, "--overflow", "saturate")
 
 

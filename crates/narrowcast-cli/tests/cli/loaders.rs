@@ -76,6 +76,7 @@ fn a_recipe_is_mended_for_its_loaders_and_a_note_says_why() {
         ("gpt2", DENSE, MIXED, "nvfp4 nvfp4 nvfp4 bf16", "transformers", "only one scheme"),
         ("nomic_bert", DENSE, MIXED, "nvfp4 nvfp4 nvfp4 bf16", ALL, "renames"),
         ("falcon", DENSE, MIXED, "nvfp4 nvfp4 nvfp4 bf16", ALL, "early"),
+        ("t5", DENSE, "mxfp8 --set *down*=nvfp4", "mxfp8 mxfp8 mxfp8 mxfp8", ALL, "only one scheme"),
         ("t5", DENSE, MIXED, "nvfp4 nvfp4 nvfp4 bf16", ALL, "encoder-decoder"),
         ("t5", DENSE, "nvfp4 --set *down*=fp8-channel --for none", "nvfp4 nvfp4 nvfp4 fp8-channel", "none", ""),
         ("llama", MIXTURE, "fp8-block", "fp8-block fp8-channel fp8-channel fp8-channel", ALL, "no experts in"),
@@ -126,7 +127,6 @@ fn what_cannot_work_is_refused_with_a_command_that_works() {
         (LLAMA, EMBEDDED, "nvfp4 --set embed*=nvfp4 --for vllm", "only the linear", "nvfp4 --for vllm"),
         (LLAMA, MIXTURE, "nvfp4 --expert-global-scale", "drops the global scale", "nvfp4"),
         (&typed("gpt2"), DENSE, "mxfp8 --for sglang", "class Linear", "bf16 --for sglang"),
-        (&typed("t5"), DENSE, "fp8-tensor --set *down*=nvfp4", "only one scheme", "fp8-tensor"),
         (LLAMA, ["a", "b", "c", "embed"], "nvfp4", "name the linear layers with --set", "bf16"),
     ];
     for (config, modules, options, cause, expected) in cases {

@@ -73,7 +73,7 @@ fn decide_for(
         check_copied_schemes(&formats, &choices)?;
         let mut with_activations = Vec::new();
         if input.route.is_folder() && choices.iter().any(|choice| choice.scheme().is_some()) {
-            let model = mend::mend(&formats, &mut recipe, &mut choices)?;
+            let model = mend::mend(&formats, &mut choices)?;
             with_activations = activations(options, loaders, &model)?;
         }
         models.push(ModelFates { choices, with_activations });
@@ -138,7 +138,11 @@ fn check_to(options: &Convert, input: &Input, models: &[ModelFates]) -> Result<(
         _ => choice.scheme(),
     };
     let mut schemes = all.clone().filter_map(scheme_of);
-    if to.scheme().is_none() || schemes.clone().any(|scheme| Some(scheme) == to.scheme()) {
+    // In a folder, a fallback only has smaller groups.
+    let smaller =
+        |&scheme: &Scheme| input.route.medium.fallback(scheme).filter(|_| input.route.is_folder());
+    let is_asked = |scheme| std::iter::successors(to.scheme(), smaller).any(|it| it == scheme);
+    if to.scheme().is_none() || schemes.clone().any(is_asked) {
         return Ok(());
     }
     let unasked = all.filter(|(_, choice)| choice.set.is_none());

@@ -4,7 +4,6 @@ use narrowcast::Scheme;
 
 use super::choice::{Choice, Reason};
 use super::formats::Formats;
-use super::recipe::Recipe;
 use crate::Result;
 use crate::loader::{Change, Demand, Loader};
 use crate::model::quantized::{Layer, Quantized};
@@ -27,11 +26,7 @@ pub fn quantized<'a>(
 }
 
 /// Gives the layers as they are in the end.
-pub fn mend<'a>(
-    formats: &Formats<'a>,
-    recipe: &mut Recipe,
-    choices: &mut [Choice],
-) -> Result<Quantized<'a>> {
+pub fn mend<'a>(formats: &Formats<'a>, choices: &mut [Choice]) -> Result<Quantized<'a>> {
     let Formats { options, subject, loaders, .. } = *formats;
     // A weight that is changed too often loses its scheme, which no loader objects to.
     const MOST_CHANGES: u8 = 4;
@@ -63,9 +58,7 @@ pub fn mend<'a>(
                     Some(new) => new,
                     None => formats.wide(weight, reason)?,
                 };
-                let set = old.set.filter(|_| new.scheme() != options.to.scheme());
-                old.set.into_iter().for_each(|set| recipe.fault(set, reason));
-                choices[member] = Choice { action: new.action, reason: Some(reason), set };
+                choices[member] = Choice { action: new.action, reason: Some(reason), ..old };
                 changes[member] += 1;
             }
         }

@@ -154,7 +154,7 @@ impl<'a> Recipe<'a> {
     }
 
     /// Remembers why a `--set` was not followed.
-    pub fn fault(&mut self, set: usize, reason: Reason) {
+    fn fault(&mut self, set: usize, reason: Reason) {
         let known = &mut self.set_faults[set];
         if !known.iter().any(|it| (it.rank(), it.loader()) == (reason.rank(), reason.loader())) {
             known.push(reason);

@@ -1,5 +1,6 @@
 //! The losses that `--overflow refuse` refuses, and the ways out.
 
+use narrowcast::backend::Scales;
 use narrowcast::{DType, Format, Loss, Overflow, Scheme};
 
 use super::step::{Action, ChosenBy, Step};
@@ -7,7 +8,14 @@ use crate::command::convert::plan::patterns;
 use crate::container::Encoding;
 use crate::message::{Flag, Message, Piece, counted, message};
 
-const LARGEST_IN_Q8_0: f64 = i8::MAX as f64 * Format::F16.max_value();
+/// The largest magnitude that a scheme surely holds, if its scales or offsets are f16.
+fn largest_in(scheme: Scheme) -> f64 {
+    match scheme.definition().scales {
+        _ if scheme == Scheme::Q8_0 => f64::from(i8::MAX) * Format::F16.max_value(),
+        Scales::Half | Scales::Multiples { .. } => Format::F16.max_value(),
+        _ => f64::INFINITY,
+    }
+}
 
 /// Why a step's loss is refused, if it is. `prefix` comes before the tensor's name in patterns.
 pub fn refusal(
@@ -54,12 +62,12 @@ pub fn refusal(
                 Flag::OVERFLOW.is(Overflow::Saturate)
             ])
         }
-        Action::Quantize(Scheme::Q8_0)
-            if overflow.is_none() && loss.max_abs_input() > LARGEST_IN_Q8_0 =>
+        Action::Quantize(scheme)
+            if overflow.is_none() && loss.max_abs_input() > largest_in(scheme) =>
         {
-            let (limit, largest) = (number(LARGEST_IN_Q8_0), number(loss.max_abs_input()));
+            let (limit, largest) = (number(largest_in(scheme)), number(loss.max_abs_input()));
             Some(message![
-                format!("values exceed q8_0's {limit} (largest {largest}); use "),
+                format!("values exceed {scheme}'s {limit} (largest {largest}); use "),
                 Piece::Keep(pattern()),
                 " or ",
                 Flag::OVERFLOW.is(Overflow::Saturate),
