@@ -3,11 +3,14 @@
     cargo build --release && python benchmarks/gguf_speed.py
 
 It needs Linux, llama.cpp on the PATH or in LLAMA_CPP_BIN, and the packages of the test group.
+The part `folder` also needs the path of convert_hf_to_gguf.py in LLAMA_CPP_CONVERTER, which
+`source .ci/llama` sets.
 """
 
 import argparse
 import os
 import struct
+import sys
 from pathlib import Path
 
 from checkpoints import elsewhere, measure
@@ -94,23 +97,50 @@ def whole_model(binary: str, source: Path, output: Path) -> None:
         print(f"| {options} | {seconds:.1f} | {theirs / seconds:.1f} | {peak:.0f} |", flush=True)
 
 
+def download() -> str:
+    from huggingface_hub import snapshot_download
+
+    patterns = ["*.json", "*.txt", "model.safetensors"]
+    return snapshot_download("HuggingFaceTB/SmolLM2-1.7B-Instruct", allow_patterns=patterns)
+
+
+def from_folder(binary: str, output: Path) -> None:
+    """The whole way from a download to Q4_K_M."""
+    folder, between = elsewhere(download), output.with_name("between.gguf")
+    script = [sys.executable, os.environ["LLAMA_CPP_CONVERTER"], folder, "--outtype", "bf16"]
+    first = measure([*script, "--outfile", str(between)], between, keep=True)
+    second = measure([QUANTIZE, str(between), str(output), "Q4_K_M"], output, keep=True)
+    size, theirs = output.stat().st_size, first[0] + second[0]
+    between.unlink()
+    output.unlink()
+    print("| From the folder | Seconds | Speed | Peak MiB |\n|---|--:|--:|--:|")
+    print(f"| convert_hf_to_gguf.py | {first[0]:.1f} | | {first[1]:.0f} |")
+    print(f"| and then llama-quantize | {theirs:.1f} | 1 | {max(first[1], second[1]):.0f} |")
+    for options in ["--to q4_k_m --imatrix none", "--to q4_k_m", f"--size {size}"]:
+        seconds, peak = measure([binary, "convert", folder, str(output), *options.split()], output)
+        print(f"| {options} | {seconds:.1f} | {theirs / seconds:.1f} | {peak:.0f} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", default="target/release/narrowcast")
     parser.add_argument("--scratch", type=Path, default=Path("target/gguf-quality"))
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", choices=["types", "model"])
+    parser.add_argument("--only", choices=["types", "model", "folder"])
     arguments = parser.parse_args()
 
     folder = arguments.scratch / "1.7B"
     folder.mkdir(parents=True, exist_ok=True)
     names = ["bf16.gguf", "layer.gguf", "layer.dat", "output.gguf"]
     whole, part, imatrix, output = (folder / name for name in names)
-    elsewhere(write_inputs, whole, part, imatrix)
-    if arguments.only != "model":
+    if arguments.only != "folder":
+        elsewhere(write_inputs, whole, part, imatrix)
+    if arguments.only in (None, "types"):
         by_type(arguments.binary, part, imatrix, output, arguments.repeats)
-    if arguments.only != "types":
+    if arguments.only in (None, "model"):
         whole_model(arguments.binary, whole, output)
+    if arguments.only in (None, "folder"):
+        from_folder(arguments.binary, output)
 
 
 if __name__ == "__main__":

@@ -4,10 +4,12 @@ import shlex
 import subprocess
 
 import diffusers
+import gguf
 import pytest
 import torch
 import transformers
 from diffusers import ComfyQuantizationConfig
+from safetensors.torch import save_file
 
 FLUX = {"num_layers": 1, "num_single_layers": 1, "attention_head_dim": 128, "in_channels": 16}
 FLUX |= {"num_attention_heads": 2, "joint_attention_dim": 32, "pooled_projection_dim": 32}
@@ -58,21 +60,27 @@ def distance(result, expected):
 def run(model, inputs):
     torch.manual_seed(1)
     given = {key: torch.randn(it) if isinstance(it, tuple) else it for key, it in inputs.items()}
+    given = {key: it.bfloat16() if torch.is_tensor(it) else it for key, it in given.items()}
     with torch.no_grad():
-        return model(**{key: it.bfloat16() for key, it in given.items()}, return_dict=False)[0]
+        return model(**given, return_dict=False)[0]
+
+
+def make(kind, config):
+    torch.manual_seed(0)
+    model = getattr(diffusers, kind)(**config).eval()
+    for weight in model.parameters():  # Some start as zeros, which would hide all before them.
+        if weight.ndim > 1:
+            torch.nn.init.normal_(weight, std=weight[0].numel() ** -0.5)
+    return model
 
 
 @pytest.mark.parametrize("scheme", ["fp8-tensor", "int8-convrot", "mxfp8", "nvfp4"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_sharded_model_becomes_one_file_that_diffusers_runs(cli, tmp_path, family, scheme):
     kind, config, inputs = FAMILIES[family]
-    kind, folder = getattr(diffusers, kind), tmp_path / "original"
+    original, folder = make(kind, config), tmp_path / "original"
+    kind = type(original)
     scaled, decoded = tmp_path / "scaled.safetensors", tmp_path / "decoded.safetensors"
-    torch.manual_seed(0)
-    original = kind(**config)
-    for weight in original.parameters():  # Some start as zeros, which would hide all before them.
-        if weight.ndim > 1:
-            torch.nn.init.normal_(weight, std=weight[0].numel() ** -0.5)
     original.save_pretrained(folder, max_shard_size="2MB")
     report = cli("convert", folder, scaled, "--to", scheme)
     assert report["loaders"] == ["diffusers"]
@@ -140,3 +148,106 @@ def test_a_pipeline_with_a_scheme_is_refused_with_the_command_for_a_file(
     unet = diffusers.UNet2DConditionModel.from_single_file(command[3], **options)
     expected = draw(pipeline, dtype=torch.bfloat16)
     assert 0 < distance(draw(pipeline, unet=unet, dtype=torch.bfloat16), expected) < 0.05
+
+
+TEXT = {"encoder_hidden_states": (1, 8, 32), "timestep": TIME}
+WAN = {"num_attention_heads": 2, "text_dim": 32, "ffn_dim": 256, "num_layers": 1, "freq_dim": 32}
+QWEN = {"num_layers": 1, "num_attention_heads": 2, "joint_attention_dim": 32, "in_channels": 16}
+SD3 = {"sample_size": 8, "num_layers": 2, "attention_head_dim": 128, "num_attention_heads": 2}
+SD3 |= {"joint_attention_dim": 32, "caption_projection_dim": 256, "pooled_projection_dim": 32}
+UNET = {"block_out_channels": (256,), "layers_per_block": 1, "cross_attention_dim": 32}
+UNET |= {"down_block_types": ["CrossAttnDownBlock2D"], "up_block_types": ["CrossAttnUpBlock2D"]}
+# By `general.architecture`.
+IN_GGUF = {
+    "flux": FAMILIES["flux"],
+    "aura": FAMILIES["auraflow"],
+    "hidream": FAMILIES["hidream"],
+    "stable_cascade": FAMILIES["cascade"],
+    "wan": ("WanTransformer3DModel", WAN, TEXT | {"hidden_states": (1, 16, 1, 4, 4)}),
+    "qwen_image": (
+        "QwenImageTransformer2DModel",
+        QWEN,
+        TEXT | {"hidden_states": (1, 16, 16), "img_shapes": [[(1, 4, 4)]]},
+    ),
+    "sd3": (
+        "SD3Transformer2DModel",
+        SD3 | {"pos_embed_max_size": 20},
+        TEXT | {"hidden_states": (1, 16, 8, 8), "pooled_projections": (1, 32)},
+    ),
+    "sd1": ("UNet2DConditionModel", UNET, TEXT | {"sample": (1, 4, 4, 4)}),
+}
+
+
+def check_gguf_runs(cli, family, source, folder, to):
+    """Gives the report, and the output of the decoded model."""
+    kind, _, inputs = IN_GGUF[family]
+    kind, path, decoded = getattr(diffusers, kind), folder / "a.gguf", folder / "b.safetensors"
+    report = cli("convert", source, path, "--to", to, "--force")
+    reader = gguf.GGUFReader(path)
+    assert reader.fields["general.architecture"].contents() == family
+    for tensor in reader.tensors:
+        if len(tensor.shape) != 2 or "block" not in tensor.name:
+            assert tensor.tensor_type.name in ("F16", "F32"), tensor.name
+
+    cli("convert", path, decoded, "--to", "f32", "--force")
+    options = {"config": str(folder / "original"), "dtype": torch.bfloat16}
+    expected = run(kind.from_single_file(str(decoded), **options), inputs)
+    options["quantization_config"] = diffusers.GGUFQuantizationConfig(compute_dtype=torch.bfloat16)
+    assert distance(run(kind.from_single_file(str(path), **options), inputs), expected) < 0.02
+    return report, expected
+
+
+@pytest.mark.parametrize("family", IN_GGUF)
+def test_a_model_becomes_gguf_that_diffusers_runs(cli, tmp_path, family):
+    original = make(*IN_GGUF[family][:2]).bfloat16()
+    original.save_pretrained(tmp_path / "original", max_shard_size="2MB")
+    report, result = check_gguf_runs(cli, family, tmp_path / "original", tmp_path, "q4_k")
+    assert "diffusers" in report["loaders"]
+    assert "q4_k" in [tensor["to"] for tensor in report["tensors"]]
+    assert 0 < distance(result, run(original, IN_GGUF[family][2])) < 0.3
+
+
+WAN_NAMES = {
+    "condition_embedder.time_embedder.linear_1": "time_embedding.0",
+    "condition_embedder.time_embedder.linear_2": "time_embedding.2",
+    "condition_embedder.text_embedder.linear_1": "text_embedding.0",
+    "condition_embedder.text_embedder.linear_2": "text_embedding.2",
+    "condition_embedder.time_proj": "time_projection.1",
+    "0.scale_shift_table": "0.modulation",
+    "scale_shift_table": "head.modulation",
+    "proj_out": "head.head",
+    "attn1": "self_attn",
+    "attn2": "cross_attn",
+    "to_out.0": "o",
+    ".to_": ".",
+    "net.0.proj": "0",
+    "net.2": "2",
+    "norm2": "norm3",
+}
+
+
+@pytest.mark.parametrize("to", ["q4_k", "bf16"])
+def test_a_checkpoint_for_comfyui_becomes_gguf(cli, refusal, tmp_path, to):
+    original, source = make(*IN_GGUF["wan"][:2]), tmp_path / "wan.safetensors"
+    original.save_config(tmp_path / "original")
+    tensors = {"vae.decoder.conv.weight": torch.ones(4, 4)}
+    for name, tensor in original.state_dict().items():
+        for old, new in WAN_NAMES.items():
+            name = name.replace(old, new)
+        plain = torch.float8_e4m3fn if name.endswith("ffn.0.weight") else torch.bfloat16
+        tensors[f"model.diffusion_model.{name}"] = tensor.to(plain)
+    save_file(tensors, source)
+    report, result = check_gguf_runs(cli, "wan", source, tmp_path, to)
+    assert distance(result, run(original.bfloat16(), IN_GGUF["wan"][2])) < 0.3
+    assert report["loaders"] == ["comfyui", "diffusers"]
+    fates = {it["name"].removeprefix("model.diffusion_model."): it for it in report["tensors"]}
+    assert fates["vae.decoder.conv.weight"]["fate"] == "dropped"
+    assert [fates[f"blocks.0.{name}"]["to"] for name in ["ffn.0.weight", "modulation"]] == [
+        to,
+        "f32",
+    ]
+
+    out = tmp_path / "out.gguf"
+    assert cli("convert", source, out, "--size", "2MB", "--dry-run")["output_bytes"] <= 2e6
+    assert "no FP4" in refusal("convert", source, out, "--to", "nvfp4")
+    assert "no diffusion" in refusal("convert", source, out, "--to", to, "--for", "llama.cpp")

@@ -91,6 +91,38 @@ def test_version_2_and_split_files(cli, refusal, tmp_path):
     assert "missing" in refusal("inspect", first)
 
 
+def test_a_diffusion_models_tensors_have_their_true_shapes(cli, refusal, tmp_path):
+    shapes = {"a.weight": [16, 16, 3, 3], "b.weight": [320, 320, 3, 3], "c.weight": [960, 320]}
+    tensors = {"a.weight": weights(9, 256), "video.weight": weights(4, 3, 1, 2, 2)}
+    tensors["single_blocks.0.linear1.weight"] = weights(8, 256)
+    for name, rows in [("b.weight", 3600), ("c.weight", 1200)]:
+        tensors[name] = Type.Q8_0, gguf.quantize(weights(rows, 256), Type.Q8_0)
+
+    def describe(writer):
+        for name, shape in shapes.items():
+            writer.add_array(f"comfy.gguf.orig_shape.{name}", shape)
+
+    source, plain = (
+        write(tmp_path / "a.gguf", tensors, "flux", describe),
+        tmp_path / "b.safetensors",
+    )
+    cli("convert", source, plain, "--to", "f32")
+    for name, (_, values) in read(source).items():
+        expected = values.reshape(shapes.get(name, values.shape))
+        np.testing.assert_array_equal(load_file(plain)[name], expected, strict=True)
+    assert cli("compare", source, plain)["matches"]
+    listed = {each["name"]: each["shape"] for each in cli("inspect", source)["tensors"]}
+    assert listed.items() >= shapes.items()
+
+    cli("convert", source, tmp_path / "c.gguf", "--to", "q4_k", "--keep", "c.weight")
+    types = {name: kind for name, (kind, _) in read(tmp_path / "c.gguf").items()}
+    assert list(types.values()) == ["F32", "F32", "Q4_K", "F16", "Q8_0"]
+    assert cli("compare", source, tmp_path / "c.gguf", "--min-sqnr", 20)["matches"]
+
+    shapes["a.weight"] = [16, 16, 3]
+    assert "orig_shape" in refusal("inspect", write(source, tensors, "flux", describe))
+
+
 def test_other_types_are_named_copied_or_refused(cli, refusal, tmp_path):
     rare = random_blocks(Type.IQ2_XS, 4, 256)
     tensors = {"blk.0.ffn_up.weight": rare, "blk.0.ffn_down.weight": weights(4, 64)}

@@ -14,6 +14,7 @@ use crate::{Result, Status};
 /// Convert or quantize a file of tensors or a model folder
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
+  narrowcast convert model model.gguf --to q4_k_m
   narrowcast convert model.gguf small.gguf --size 5GB
   narrowcast convert model.safetensors model-bf16.safetensors --to bf16
   narrowcast convert model.gguf small.gguf --to q4_k_m

@@ -82,7 +82,7 @@ fn options_that_do_not_apply_are_refused() {
         ("model out --to q8_0", "is for a GGUF file"),
         ("model/model.safetensors out --to f16 --from bf16", "--from is for NumPy files"),
         ("model/model.safetensors no/such/out --to f16", "create it first"),
-        ("model/model.safetensors out.gguf --to f16", "only from GGUF"),
+        ("model/model.safetensors out.gguf --to f16", "give its folder"),
         ("model/model.safetensors out.PT --to f16", "only .safetensors, .npy, .raw, .gguf, .npz"),
         ("model/model.safetensors out.onnx --to f16", "only .safetensors"),
         ("model/model.safetensors out.npy --to e2m1-packed", "use --to e2m1,"),

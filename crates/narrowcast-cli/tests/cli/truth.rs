@@ -314,7 +314,6 @@ fn a_folder_is_not_written_under_a_files_name() {
     let scratch = Scratch::new();
     scratch.write_model("in", LLAMA, &[&[]]);
     for (name, reason) in [
-        ("m.gguf", "only from GGUF"),
         ("m.PT", "a folder none"),
         ("m.onnx", "a folder none"),
         ("m.npz", "a folder converts to a folder"),

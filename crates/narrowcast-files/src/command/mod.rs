@@ -1,5 +1,5 @@
 //! The commands. They reach containers and layouts through their records, and name one only for a
-//! rule of its own, such as that GGUF is written only from GGUF.
+//! rule of its own, such as that GGUF is made of a whole model.
 
 pub mod compare;
 pub mod convert;

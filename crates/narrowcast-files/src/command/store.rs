@@ -111,7 +111,10 @@ fn find(path: &Path, wanted: Option<&str>) -> Result<(Stored, Box<Scaling>)> {
     const MOST_NAMED: usize = 8;
     let monitor = &Monitor::new();
     let [checkpoint] = Checkpoint::open([path], &Hints::default(), monitor)?;
-    let scaled = |(name, Weight { data, scaling })| Some((name, (data, scaling?)));
+    // Blocks that run across a weight's rows are no quantized tensor of its shape.
+    let scaled = |(name, Weight { data, scaling, rearranged })| {
+        Some((name, (data, scaling.filter(|_| rearranged.is_none())?)))
+    };
     let mut weights =
         Vec::from_iter(checkpoint.named_weights(monitor)?.into_iter().filter_map(scaled));
     let is_it = |(name, _): &(String, _)| wanted.map_or(weights.len() == 1, |it| it == name);

@@ -106,7 +106,13 @@ impl Assembly {
     /// The weights that `tensors` make, in their order.
     pub fn weights(mut self, tensors: impl Iterator<Item = Stored>) -> Vec<Weight> {
         let tensors = tensors.filter(|tensor| !self.scale_names.contains(&tensor.name));
-        tensors.map(|data| Weight { scaling: self.scalings.remove(&data.name), data }).collect()
+        tensors
+            .map(|data| Weight {
+                scaling: self.scalings.remove(&data.name),
+                data,
+                rearranged: None,
+            })
+            .collect()
     }
 }
 

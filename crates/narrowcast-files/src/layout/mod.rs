@@ -13,6 +13,7 @@ mod gpt_oss;
 mod mistral;
 mod modelopt;
 mod parts;
+mod rearranged;
 pub mod saved;
 pub mod schemes;
 mod strays;

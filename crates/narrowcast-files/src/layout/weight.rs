@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::arrangement::{Arrangement, Arrays, Packing};
 use super::parts::NVFP4_WITH_FACTOR;
+use super::rearranged::Rearranged;
 use super::schemes::{WHOLE_AXIS, scale_cell};
 use crate::container::reader::{bytes_of, grown, scratch};
 use crate::container::{Encoding, Stored};
@@ -20,6 +21,8 @@ const TALL_TILE: usize = 512;
 pub struct Weight {
     pub data: Stored,
     pub scaling: Option<Box<Scaling>>,
+    /// With this, the other two only give its name and its format.
+    pub rearranged: Option<Box<Rearranged>>,
 }
 
 /// What makes a tensor of codes a quantized tensor of the library's.
@@ -78,7 +81,8 @@ impl Weight {
     }
 
     pub fn shape(&self) -> &[usize] {
-        self.scaling.as_ref().map_or(&self.data.shape, |scaling| &scaling.shape)
+        let stored = self.scaling.as_ref().map_or(&self.data.shape, |scaling| &scaling.shape);
+        self.rearranged.as_ref().map_or(stored, |rearranged| &rearranged.shape)
     }
 
     pub fn len(&self) -> usize {
@@ -108,17 +112,24 @@ impl Weight {
         [&self.data].into_iter().chain(self.scaling.iter().flat_map(|scaling| scaling.parts()))
     }
 
-    pub fn parts_mut(&mut self) -> impl Iterator<Item = &mut Stored> {
+    pub fn parts_mut(&mut self) -> Vec<&mut Stored> {
+        let sources = self.rearranged.iter_mut().flat_map(|it| &mut it.sources);
         let scales = self.scaling.iter_mut().flat_map(|it| {
             [&mut it.scales, &mut it.global_scale, &mut it.zero_points, &mut it.marker]
         });
-        [&mut self.data].into_iter().chain(scales.flatten())
+        let own = [&mut self.data].into_iter().chain(scales.flatten());
+        own.chain(sources.flat_map(Self::parts_mut)).collect()
     }
 
     /// Its tensors, each as a weight of its own.
     pub fn into_parts(self) -> impl Iterator<Item = Self> {
+        let mut rearranged = self.rearranged.filter(|_| self.scaling.is_none());
         let scales = self.scaling.map_or(Vec::new(), |scaling| scaling.parts().cloned().collect());
-        [self.data].into_iter().chain(scales).map(|data| Self { data, scaling: None })
+        [self.data].into_iter().chain(scales).map(move |data| Self {
+            data,
+            scaling: None,
+            rearranged: rearranged.take(),
+        })
     }
 
     pub fn bytes(&self) -> u64 {
@@ -126,7 +137,10 @@ impl Weight {
     }
 
     /// The rows and columns that a tile must not cut through.
-    fn grain(&self) -> Option<[usize; 2]> {
+    pub(super) fn grain(&self) -> Option<[usize; 2]> {
+        if let Some(rearranged) = &self.rearranged {
+            return rearranged.grain();
+        }
         let Scaling { scheme, arrangement, .. } = **self.scaling.as_ref()?;
         let stored = match (self.data.encoding, arrangement.packing) {
             (Encoding::Blocks(block), _) => block.values(),
@@ -149,7 +163,8 @@ impl Weight {
         let stored = self.data.encoding.bits().div_ceil(8) as usize;
         let is_decoded = self.scaling.is_some() || self.data.encoding.is_narrow_float();
         let decoded = if is_decoded { size_of::<f64>() + size_of::<f32>() } else { 0 };
-        decoded + if self.data.strides.is_some() { 3 * stored } else { stored }
+        let placed = if self.rearranged.is_some() { stored.max(decoded) } else { 0 };
+        decoded + placed + if self.data.strides.is_some() { 3 * stored } else { stored }
     }
 
     /// Tiles in which all of `weights`, which have one shape, can be read. The caller needs them
@@ -195,6 +210,7 @@ fn common_multiple(a: usize, b: usize) -> usize {
 pub struct Reader {
     arrays: Arrays,
     values: Vec<u8>,
+    rearranged: Vec<u8>,
 }
 
 impl Reader {
@@ -211,14 +227,21 @@ impl Reader {
         self.read_at_most(DType::F32, weight, tile, isa)
     }
 
-    fn read_at_most(
+    pub(super) fn read_at_most(
         &mut self,
         widest: DType,
         weight: &Weight,
         tile: &Tile,
         isa: Isa,
     ) -> Result<View<'_>> {
-        let Self { arrays, values } = self;
+        if let Some(rearranged) = &weight.rearranged {
+            let mut bytes = std::mem::take(&mut self.rearranged);
+            let dtype = rearranged.read(self, widest, tile, isa, &mut bytes)?;
+            self.rearranged = bytes;
+            let bytes = &self.rearranged[..bytes_of(dtype, tile.len())];
+            return Ok(View::from_bytes(bytes, dtype, &tile.shape)?);
+        }
+        let Self { arrays, values, .. } = self;
         let dtype = if let Some(scaling) = &weight.scaling {
             let bytes = grown(values, bytes_of(widest, tile.len()))?;
             decode(arrays, (&weight.data, scaling), tile, isa, (widest, bytes))?;

@@ -1,4 +1,4 @@
-//! ComfyUI. This is read from its source.
+//! ComfyUI, and for GGUF its extension ComfyUI-GGUF. This is read from their source.
 
 use narrowcast::Scheme;
 
@@ -7,8 +7,13 @@ use crate::layout::schemes::is_fp4;
 use crate::model::layers::Role;
 use crate::model::{Subject, diffusion};
 
-pub const RULES: Rules =
-    Rules { name: "comfyui", media: &[Medium::File], rejects, objects, ..Rules::NONE };
+pub const RULES: Rules = Rules {
+    name: "comfyui",
+    media: &[Medium::File, Medium::Gguf],
+    rejects,
+    objects,
+    ..Rules::NONE
+};
 
 const RENAMES: Why = "renames layers that have diffusers' names, and then loses their scales";
 const CONTROLNET: Why = "ignores the scales of a ControlNet";
@@ -37,7 +42,11 @@ const MEASURED: &[&str] = &[
     "block.23.layer.1.DenseReluDense.wi_1",
 ];
 
-fn rejects(subject: &Subject, _: Medium) -> Option<Why> {
+fn rejects(subject: &Subject, medium: Medium) -> Option<Why> {
+    if medium == Medium::Gguf {
+        return (!subject.diffusion.is_some_and(|family| family.is_for_comfyui))
+            .then_some("loads no GGUF file of this model, or not with these names of tensors");
+    }
     // A bundled part stays unquantized, whatever it is.
     let names = subject.weights.iter().map(|weight| weight.name());
     let names = Vec::from_iter(names.filter(|name| !diffusion::is_bundled(name)));
@@ -58,6 +67,9 @@ fn is_xxl(subject: &Subject) -> bool {
 }
 
 fn objects(case: &Case) -> Option<Objection> {
+    if case.medium == Medium::Gguf {
+        return objects_in_gguf(case);
+    }
     let is_measured = || {
         matches!(case.role, Role::Optional(_))
             || MEASURED.iter().any(|ending| case.module().ends_with(ending))
@@ -67,6 +79,10 @@ fn objects(case: &Case) -> Option<Objection> {
         return Objection::rather(Scheme::Fp8Tensor, why);
     }
     objects_to_padding(case)
+}
+
+pub fn objects_in_gguf(case: &Case) -> Option<Objection> {
+    Objection::plain("has no FP4 among its types for GGUF").filter(|_| is_fp4(case.scheme))
 }
 
 /// Its kernels pad a weight to whole groups along both axes, and expect the file to have done so.

@@ -6,7 +6,7 @@ use crate::model::Subject;
 
 pub const RULES: Rules = Rules {
     name: "diffusers",
-    media: &[Medium::Folder, Medium::File],
+    media: &[Medium::Folder, Medium::File, Medium::Gguf],
     rejects,
     objects,
     needs_f32,
@@ -36,6 +36,9 @@ fn rejects(subject: &Subject, medium: Medium) -> Option<Why> {
             (transformers::RULES.rejects)(subject, medium)
         }
         (Medium::Folder, _) => Some("loads scales from a single file, and not from a folder"),
+        (Medium::Gguf, _) if !subject.diffusion.is_some_and(|family| family.is_for_diffusers) => {
+            Some("is not known to load a GGUF file of this model")
+        }
         (_, Some(class)) => (!SINGLE_FILE_CLASSES.iter().any(|start| class.starts_with(start)))
             .then_some("loads no single file of this model's class"),
         (_, None) => (subject.weights.iter().any(|weight| is_text(weight.name())))
@@ -46,7 +49,8 @@ fn rejects(subject: &Subject, medium: Medium) -> Option<Why> {
 fn objects(case: &Case) -> Option<Objection> {
     match case.medium {
         Medium::Folder => (transformers::RULES.objects)(case),
-        _ => comfyui::objects_to_padding(case),
+        Medium::File => comfyui::objects_to_padding(case),
+        Medium::Gguf => comfyui::objects_in_gguf(case),
     }
 }
 

@@ -6,8 +6,14 @@ use super::{Case, Medium, Objection, Rules, Why};
 use crate::layout::{Weight, split_name};
 use crate::model::Subject;
 
-pub const RULES: Rules =
-    Rules { name: "llama.cpp", media: &[Medium::Gguf], objects, ignores_global_scale, ..Rules::NONE };
+pub const RULES: Rules = Rules {
+    name: "llama.cpp",
+    media: &[Medium::Gguf],
+    rejects: |subject, _| subject.diffusion.map(|_| "runs no diffusion model"),
+    objects,
+    ignores_global_scale,
+    ..Rules::NONE
+};
 
 /// A block's layers whose `.scale` is applied, and the architectures that apply it. Any other
 /// loads it and ignores it.

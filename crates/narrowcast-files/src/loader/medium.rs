@@ -65,8 +65,14 @@ impl Medium {
             subject.is_in_pipeline || subject.is_main && subject.diffusers_class.is_some()
         };
         let is_named = |subject: &Subject| subject.architecture.is_named();
+        let diffusion = subjects.iter().find_map(|subject| subject.diffusion);
         match self {
-            Self::Gguf => &[Loader::LlamaCpp, Loader::Ollama],
+            Self::Gguf => match diffusion.map(|it| (it.is_for_comfyui, it.is_for_diffusers)) {
+                None => &[Loader::LlamaCpp, Loader::Ollama],
+                Some((true, true)) => &[Loader::ComfyUi, Loader::Diffusers],
+                Some((false, true)) => &[Loader::Diffusers],
+                Some((_, false)) => &[Loader::ComfyUi],
+            },
             _ if subjects.iter().any(is_diffusers) => &[Loader::Diffusers],
             Self::Folder if has_schemes || subjects.iter().any(is_named) => {
                 &[Loader::Transformers, Loader::Vllm, Loader::Sglang]
@@ -80,8 +86,10 @@ impl Medium {
     pub fn role(self, subject: &Subject, weight: &Weight) -> Option<Role> {
         match self {
             Self::Folder => Some(subject.architecture.role(layers::module_of(weight)?)),
-            Self::File => Some(diffusion::role(layers::module_of(weight)?)),
-            Self::Gguf => gguf_kinds::role(weight.name(), weight.shape()),
+            Self::Gguf if subject.diffusion.is_none() => {
+                gguf_kinds::role(weight.name(), weight.shape())
+            }
+            Self::File | Self::Gguf => Some(diffusion::role(layers::module_of(weight)?)),
         }
     }
 

@@ -43,9 +43,9 @@ pub enum Loader {
     Vllm,
     /// SGLang, which loads a folder.
     Sglang,
-    /// diffusers, which loads a pipeline's folder or a single file.
+    /// diffusers, which loads a pipeline's folder, a single file or GGUF.
     Diffusers,
-    /// ComfyUI, which loads a single file.
+    /// ComfyUI, which loads a single file, and GGUF with its extension ComfyUI-GGUF.
     ComfyUi,
     /// llama.cpp, which loads GGUF.
     LlamaCpp,

@@ -3,10 +3,12 @@
 // Without `skip`, their lists would get a line for each name.
 #[rustfmt::skip]
 pub mod architectures;
+pub mod as_gguf;
 pub mod config;
 pub mod decoder;
 #[rustfmt::skip]
 pub mod diffusion;
+pub mod diffusion_families;
 #[rustfmt::skip]
 pub mod gguf_kinds;
 mod incomplete;
@@ -141,7 +143,18 @@ impl Model {
     /// Takes the tensors out of the shards' headers, in their order, each joined with its scales.
     pub fn take_weights(&mut self, assembly: Assembly) -> Vec<Weight> {
         let headers = self.shards.iter_mut().map(|shard| &mut shard.header);
-        assembly.weights(headers.flat_map(|header| std::mem::take(&mut header.tensors)))
+        let weights =
+            assembly.weights(headers.flat_map(|header| std::mem::take(&mut header.tensors)));
+        let Some(fields) = self.shards.first().and_then(|shard| shard.header.fields.as_ref())
+        else {
+            return weights;
+        };
+        let mut shapes = fields.true_shapes();
+        let reshape = |weight: Weight| match shapes.remove(weight.name()).flatten() {
+            Some(shape) => weight.reshaped(shape),
+            None => weight,
+        };
+        weights.into_iter().map(reshape).collect()
     }
 }
 

@@ -6,6 +6,7 @@ use narrowcast::{DType, Scheme};
 
 use super::config::{Config, MODEL_TYPES};
 use super::decoder::Decoder;
+use super::diffusion_families::{self, Family};
 use super::layers::{self, Architecture};
 use super::metadata::Provenance;
 use super::quantized::runs_in_bf16;
@@ -31,6 +32,8 @@ pub struct Subject {
     pub architecture: Architecture,
     pub diffusers_class: Option<String>,
     pub hyperparameters: Hyperparameters,
+    /// Its family, if it is a diffusion model in GGUF.
+    pub diffusion: Option<&'static Family>,
     /// Whether it is what the user named, and not a part in a sub-folder or a file beside that.
     pub is_main: bool,
     pub is_in_pipeline: bool,
@@ -122,6 +125,7 @@ impl Subject {
             by_name: OnceLock::new(),
             modules_beside: Vec::new(),
             hyperparameters: fields.map(Hyperparameters::new).unwrap_or_default(),
+            diffusion: fields.and_then(|_| diffusion_families::of(&weights)),
             is_main,
             is_in_pipeline,
             is_described: listing.is_none() || config.is_some() && is_known,

@@ -6,7 +6,7 @@ use super::Convert;
 use super::route::Route;
 use super::size::Wishes;
 use crate::command::convert::importance::Findings;
-use crate::model::{Checkpoint, Listing, Model, Subject, layers};
+use crate::model::{Checkpoint, Listing, Model, Subject, as_gguf, layers};
 use crate::{Result, file};
 
 pub struct Input {
@@ -34,7 +34,10 @@ impl Input {
     fn of(options: &Convert, checkpoint: Checkpoint, target: &Path) -> Result<Self> {
         let route = Route::new(options, &checkpoint, target)?;
         let Checkpoint { path, mut models, listing, .. } = checkpoint;
-        let listing = listing.filter(|_| route.is_folder());
+        if route.makes_gguf() {
+            as_gguf::select(&mut models)?;
+        }
+        let (listing, beside) = if route.is_folder() { (listing, None) } else { (None, listing) };
         let shards = models.iter().flat_map(|model| &model.shards);
         let mut files = Vec::from_iter(shards.clone().flat_map(|shard| shard.files().cloned()));
         let mut bytes = shards.map(|shard| shard.size).sum();
@@ -45,7 +48,15 @@ impl Input {
 
         let mut subjects = Vec::new();
         for model in &mut models {
-            let weights = model.take_weights(model.assemble(&options.machine.monitor)?);
+            let mut weights = model.take_weights(model.assemble(&options.machine.monitor)?);
+            if route.makes_gguf() {
+                let side_files;
+                (weights, side_files) = as_gguf::present((&path, beside.as_ref()), model, weights)?;
+                for side_file in side_files {
+                    bytes += file::open(&side_file)?.1;
+                    files.push(side_file);
+                }
+            }
             let mut subject = Subject::new(model, weights, listing.as_ref())?;
             route.select(options, &mut subject.weights)?;
             subjects.push(subject);

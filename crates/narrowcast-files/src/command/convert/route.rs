@@ -33,11 +33,8 @@ impl Route {
         };
         let may_join =
             || Ok::<_, Error>(output == container::DEFAULT && is_diffusers(&source.models)?);
-        let fault = if medium == Medium::Gguf && input != output {
-            message![
-                "GGUF is written only from GGUF, which has the tokenizer and the settings; make one \
-                 with llama.cpp's convert_hf_to_gguf.py --outtype bf16, and convert that"
-            ]
+        let fault = if medium == Medium::Gguf && input != output && options.tensor.is_some() {
+            message!["a GGUF file is made of a whole model; leave out ", Flag::TENSOR]
         } else if is_from_folder && medium == Medium::File && !may_join()? {
             message![
                 "a folder converts to a folder; name one, or convert one of the folder's files"
@@ -52,6 +49,11 @@ impl Route {
 
     pub fn is_folder(self) -> bool {
         self.medium == Medium::Folder
+    }
+
+    /// Whether the output is GGUF, and the input is not.
+    pub fn makes_gguf(self) -> bool {
+        self.medium == Medium::Gguf && self.input != self.output
     }
 
     /// Leaves the tensors that `--tensor` picks.

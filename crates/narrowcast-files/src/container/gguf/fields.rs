@@ -2,7 +2,9 @@
 
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
+use std::sync::Arc;
 
+use super::{ARCHITECTURE_KEY, DEFAULT_ALIGNMENT};
 use crate::container::Source;
 
 /// The numbers of the types of values that are not numbers themselves.
@@ -34,6 +36,41 @@ pub enum Value {
     F64(f64),
     /// A large value, such as a vocabulary, which is copied from file to file.
     Unread(Box<Unread>),
+    Packed(Arc<Packed>),
+}
+
+/// A large array that is built as a file holds it, which takes a fraction of the memory.
+#[derive(Debug)]
+pub struct Packed {
+    kind: u32,
+    length: u64,
+    bytes: Vec<u8>,
+}
+
+impl Packed {
+    pub fn of_texts() -> Self {
+        Self { kind: TEXT, length: 0, bytes: Vec::new() }
+    }
+
+    pub fn of_i32s() -> Self {
+        Self { kind: Value::I32(0).kind(), ..Self::of_texts() }
+    }
+
+    pub fn push_text(&mut self, text: &str) {
+        self.length += 1;
+        write_text(text.as_bytes(), &mut self.bytes).expect("a vector takes any bytes");
+    }
+
+    pub fn push_i32(&mut self, number: i32) {
+        self.length += 1;
+        self.bytes.extend(number.to_le_bytes());
+    }
+}
+
+impl From<Packed> for Value {
+    fn from(array: Packed) -> Self {
+        Self::Packed(Arc::new(array))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -46,6 +83,11 @@ pub struct Unread {
 }
 
 impl Fields {
+    pub fn new(architecture: &str) -> Self {
+        let values = vec![(ARCHITECTURE_KEY.into(), Value::text(architecture))];
+        Self { values, alignment: DEFAULT_ALIGNMENT }
+    }
+
     pub fn get(&self, key: &str) -> Option<&Value> {
         self.values.iter().find(|(known, _)| known == key).map(|(_, value)| value)
     }
@@ -56,15 +98,9 @@ impl Fields {
 
     /// A count, or the first of those for each block.
     pub fn count(&self, key: &str) -> Option<usize> {
-        let value = match self.get(key)? {
-            Value::Array(_, items) => items.first()?,
-            value => value,
-        };
-        match *value {
-            Value::U32(count) => Some(count as usize),
-            Value::I32(count) => count.try_into().ok(),
-            Value::U64(count) => count.try_into().ok(),
-            _ => None,
+        match self.get(key)? {
+            Value::Array(_, items) => items.first()?.count(),
+            value => value.count(),
         }
     }
 
@@ -92,6 +128,19 @@ impl Fields {
 }
 
 impl Value {
+    pub fn text(text: &str) -> Self {
+        Self::Text(text.into())
+    }
+
+    pub(super) fn count(&self) -> Option<usize> {
+        match *self {
+            Self::U32(count) => Some(count as usize),
+            Self::I32(count) => count.try_into().ok(),
+            Self::U64(count) => count.try_into().ok(),
+            _ => None,
+        }
+    }
+
     /// A number or a flag from its type and its little-endian bits.
     pub(super) fn of_bits(kind: u32, bits: u64) -> Option<Self> {
         Some(match kind {
@@ -121,7 +170,7 @@ impl Value {
             Self::F32(_) => 6,
             Self::Bool(_) => 7,
             Self::Text(_) => TEXT,
-            Self::Array(..) => ARRAY,
+            Self::Array(..) | Self::Packed(_) => ARRAY,
             Self::U64(_) => 10,
             Self::I64(_) => 11,
             Self::F64(_) => 12,
@@ -147,6 +196,7 @@ impl Value {
             Self::Array(_, items) => format!("an array of {}", items.len()),
             Self::Unread(text) if text.kind == TEXT => format!("a text of {} bytes", text.length),
             Self::Unread(array) => format!("an array of {}", array.length),
+            Self::Packed(array) => format!("an array of {}", array.length),
         }
     }
 
@@ -171,6 +221,11 @@ impl Value {
                 items.iter().try_for_each(|item| item.write(out))
             }
             Self::Unread(unread) => unread.copy(out),
+            Self::Packed(array) => {
+                out.write_all(&array.kind.to_le_bytes())?;
+                out.write_all(&array.length.to_le_bytes())?;
+                out.write_all(&array.bytes)
+            }
         }
     }
 }

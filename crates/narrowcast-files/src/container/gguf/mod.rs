@@ -5,13 +5,14 @@
 
 mod fields;
 mod read;
+mod shapes;
 mod split;
 mod types;
 mod write;
 
 use narrowcast::DType;
 
-pub use self::fields::{Fields, Value};
+pub use self::fields::{Fields, Packed, Value};
 pub use self::split::join_parts;
 pub use self::types::Block;
 use super::{Container, Writing};
@@ -37,4 +38,5 @@ pub static CONTAINER: Container = Container {
 };
 
 pub const ARCHITECTURE_KEY: &str = "general.architecture";
+const DEFAULT_ALIGNMENT: u64 = 32;
 const MAGIC: &[u8; 4] = b"GGUF";

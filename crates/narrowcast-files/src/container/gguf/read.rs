@@ -6,13 +6,11 @@ use super::super::{
     Header, Input, Metadata, ReadSeek, Source, Stored, cut_short, damaged, refuse_repeated_names,
 };
 use super::fields::{ARRAY, Fields, TEXT, Unread, Value};
-use super::{MAGIC, types};
-use crate::limits::{self, MAX_JSON_BYTES, MAX_NESTING, MAX_TENSORS};
+use super::{DEFAULT_ALIGNMENT, MAGIC, shapes, types};
+use crate::limits::{self, MAX_JSON_BYTES, MAX_NESTING, MAX_RANK, MAX_TENSORS};
 use crate::{Error, Result, file};
 
-const DEFAULT_ALIGNMENT: u64 = 32;
 const MAX_ALIGNMENT: u64 = 1 << 16;
-const MAX_AXES: u64 = 4;
 const MAX_KEYS: u64 = 1 << 16;
 /// GGUF's own limit on a key. A longer value is summarised.
 const LONGEST_TEXT: u64 = 65_535;
@@ -62,6 +60,9 @@ pub fn read_header(Input { file, size, path, .. }: Input) -> Result<Header> {
     let (mut metadata, mut values) = (Metadata::new(), Vec::new());
     for _ in 0..key_count {
         let (key, kind) = (cursor.name()?, cursor.number(4)? as u32);
+        if key.starts_with(shapes::KEY_START) {
+            cursor.items_left = cursor.items_left.max(MAX_RANK as u64);
+        }
         let value = cursor.value(kind, 1)?;
         if metadata.insert(key.clone(), value.summary()).is_some() {
             return Err(damaged(format!("the key {key:?} occurs twice")));
@@ -94,8 +95,9 @@ pub fn read_header(Input { file, size, path, .. }: Input) -> Result<Header> {
         }
     }
     refuse_repeated_names(&tensors)?;
-    let fields = Some(Fields { values, alignment });
-    Ok(Header { metadata: Some(metadata), fields, tensors, ..Header::default() })
+    let fields = Fields { values, alignment };
+    shapes::check(&fields, &tensors)?;
+    Ok(Header { metadata: Some(metadata), fields: Some(fields), tensors, ..Header::default() })
 }
 
 impl Cursor<'_> {
@@ -179,7 +181,7 @@ impl Cursor<'_> {
     /// Its offset counts from the start of the data.
     fn tensor(&mut self, name: &str, file: &Source) -> Result<Stored> {
         let rank = self.number(4)?;
-        limits::check(rank, MAX_AXES, "axes")?;
+        limits::check(rank, MAX_RANK as u64, "axes")?;
         let lengths = (0..rank).map(|_| Ok(self.number(8)? as usize));
         let mut shape = lengths.collect::<Result<Vec<_>>>()?;
         shape.reverse();

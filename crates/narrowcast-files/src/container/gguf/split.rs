@@ -43,6 +43,7 @@ pub fn join_parts(
         if stated(&more, "split.no") != Some(number) {
             return Err(damaged("it is not the part that its name says").in_file(&part));
         }
+        header.fields.iter().try_for_each(|fields| super::shapes::check(fields, &more.tensors))?;
         header.tensors.extend(more.tensors);
         limits::check(header.tensors.len(), MAX_TENSORS, "tensors")?;
         header.continued_in.push(part);

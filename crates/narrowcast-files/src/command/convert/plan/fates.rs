@@ -13,7 +13,7 @@ use crate::command::convert::Convert;
 use crate::command::convert::gather::Input;
 use crate::command::convert::write::step::Action;
 use crate::layout::Weight;
-use crate::loader::{Loader, Why};
+use crate::loader::{Loader, Medium, Why};
 use crate::message::{Flag, message};
 use crate::model::layers::{self, Role};
 use crate::model::quantized::{Quantized, is_fp8};
@@ -64,7 +64,7 @@ fn decide_for(
     for subject in &input.subjects {
         let formats = Formats::new(options, input.route, loaders, subject);
         if let Some(reason @ Reason::Loader(..)) = formats.rejection
-            && options.to.dtype().is_none()
+            && (options.to.dtype().is_none() || input.route.medium == Medium::Gguf)
             && (subject.is_main || subject.is_in_pipeline)
         {
             return Err(Refusal::new(reason.to_string()).because(Some(reason)));

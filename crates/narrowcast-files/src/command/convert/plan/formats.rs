@@ -39,7 +39,10 @@ impl<'a> Formats<'a> {
             Some(Reason::Loader(loader, (loader.rules().rejects)(subject, route.medium)?))
         };
         let rejection = match subject.is_described {
-            true => loaders.iter().filter(|_| options.has_schemes()).find_map(rejects),
+            true => loaders
+                .iter()
+                .filter(|_| options.has_schemes() || route.medium == Medium::Gguf)
+                .find_map(rejects),
             false => Some(Reason::NoConfig),
         };
         Self { options, route, loaders, subject, rejection }
@@ -68,7 +71,7 @@ impl<'a> Formats<'a> {
         let medium = self.route.medium;
         let role = medium.role(self.subject, weight).ok_or(Reason::NotLinear)?;
         let is_quantizable = weight.scaling.is_some()
-            || medium == Medium::File && weight.data.encoding.is_narrow_float()
+            || medium != Medium::Folder && weight.data.encoding.is_narrow_float()
             || MODEL_TYPES.map(Some).contains(&weight.data.encoding.float());
         let mut reason = None;
         match role {
@@ -86,7 +89,8 @@ impl<'a> Formats<'a> {
         while let Some((obstacle, instead)) = self.obstacle(weight, role, scheme) {
             (scheme, reason) = (instead.ok_or(obstacle)?, Some(obstacle));
         }
-        Ok(match medium == Medium::Gguf && weight.format() == scheme.name() {
+        let may_copy = medium == Medium::Gguf && !self.route.makes_gguf();
+        Ok(match may_copy && weight.format() == scheme.name() {
             true => Choice::copy(Reason::AlreadySo),
             false => Choice::new(Action::Quantize(scheme), reason),
         })
@@ -158,7 +162,8 @@ impl<'a> Formats<'a> {
             // Some convolutions take their kernels only in f16.
             let widens = dtype == DType::F32 && (shape.len() <= 2 || weight.scaling.is_some());
             match self.route.medium.role(self.subject, weight) {
-                Some(Role::Linear) => {}
+                Some(Role::Linear | Role::Sensitive(_)) => {}
+                Some(Role::Optional(_) | Role::Unknown) if is_asked => {}
                 _ if widens => {}
                 Some(Role::Protected(role)) => return Ok(Choice::copy(Reason::Role(role))),
                 _ => return Ok(Choice::copy(Reason::NeededWide)),

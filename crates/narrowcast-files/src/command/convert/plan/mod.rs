@@ -10,6 +10,7 @@ pub mod choice;
 mod config;
 pub mod fates;
 mod formats;
+mod gguf_types;
 mod mend;
 pub mod patterns;
 mod recipe;

@@ -2,6 +2,7 @@
 
 use super::choice::{Choice, Reason};
 use super::formats::Formats;
+use super::gguf_types;
 use super::patterns::{self, Glob};
 use super::refusal::{Culprit, Refusal};
 use crate::command::convert::write::step::{Action, ChosenBy};
@@ -43,7 +44,10 @@ impl<'a> Recipe<'a> {
         };
         for (position, weight) in weights.iter().enumerate() {
             self.options.machine.monitor.check()?;
-            let choice = self.choose_one(formats, weight, wishes.get(position).copied());
+            let mut choice = self.choose_one(formats, weight, wishes.get(position).copied());
+            if formats.route.medium == Medium::Gguf {
+                choice = choice.and_then(|choice| gguf_types::settle(formats, weight, choice));
+            }
             choices
                 .push(choice.map_err(|error| weight.data.blame(error.in_tensor(weight.name())))?);
         }
@@ -72,7 +76,10 @@ impl<'a> Recipe<'a> {
         let may_drop = !formats.is_picked();
         let drop = |reason| Ok(Choice::new(Action::Drop, Some(reason)));
         match () {
-            _ if weight.scaling.is_some() && is_kept && !is_to_gguf => {
+            _ if weight.scaling.is_some()
+                && is_kept
+                && (!is_to_gguf || formats.route.makes_gguf()) =>
+            {
                 Err(Error::option(message![
                     "it cannot stay scaled; narrow the ",
                     Flag::KEEP,

@@ -23,6 +23,8 @@ pub struct Notes {
     mended: Vec<Mended>,
     /// Weights that were quantized from codes.
     requantized: u64,
+    /// Tensors of the parts that were bundled with a diffusion model.
+    other_parts: u64,
     /// Layers that were left alone because their names are not known.
     unknown: Kinds,
     /// For each plain format, what was cast to it.
@@ -64,6 +66,7 @@ impl Notes {
             self.unit_scaled = self.unit_scaled.merge(loss);
         }
         match step.reason {
+            Some(Reason::OtherPart) => self.other_parts += 1,
             Some(Reason::UnknownLayer) => self.unknown.add(&name(), weight.bytes()),
             Some(reason @ (Reason::Loader(..) | Reason::Undivided { .. })) => {
                 let change = (reason, step.action.scheme());
@@ -103,6 +106,11 @@ impl Notes {
             };
             let format = scheme.map_or("not quantized".into(), |scheme| format!("in {scheme}"));
             notes.push(format!("{tensors} {format}, as {reason}").into());
+        }
+        if self.other_parts > 0 {
+            notes.push(message![
+                "the VAE and the text encoders are left out; loaders take them from other files"
+            ]);
         }
         if self.requantized > 0 {
             let count = counted(self.requantized, "weight was", "weights were");
