@@ -13,7 +13,7 @@ use crate::message::{Flag, Message, Piece, message};
 use crate::{Error, Imatrix};
 
 pub struct Refusal {
-    error: Error,
+    error: Box<Error>,
     /// The loader that is the cause.
     pub loader: Option<(Loader, Why)>,
     /// The options without which it would not arise. `None` if other options are no help.
@@ -33,19 +33,19 @@ pub enum Culprit {
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
-        Self { error, loader: None, culprits: None }
+        Self { error: error.into(), loader: None, culprits: None }
     }
 }
 
 impl Refusal {
     /// For what the output is to be, which no option can be left out to mend.
     pub fn new(message: impl Into<Message>) -> Self {
-        Self { error: Error::unsupported(message), loader: None, culprits: Some(Vec::new()) }
+        Self { error: Error::unsupported(message).into(), loader: None, culprits: Some(Vec::new()) }
     }
 
     pub fn of(culprits: impl Into<Option<Culprit>>, message: impl Into<Message>) -> Self {
         let culprits = Some(Vec::from_iter(culprits.into()));
-        Self { error: Error::option(message), loader: None, culprits }
+        Self { error: Error::option(message).into(), loader: None, culprits }
     }
 
     pub fn because(self, reason: Option<Reason>) -> Self {
@@ -65,7 +65,7 @@ impl Refusal {
             .and_then(|_| as_single_file(options, input).or_else(|| nearest(options, input)));
         match command {
             Some(command) => self.error.followed_by(message!["; this works: ", command]),
-            None => self.error,
+            None => *self.error,
         }
     }
 }
