@@ -81,11 +81,11 @@ def types(path):
 def test_each_tensor_gets_the_type_that_llama_quantize_gives(tmp_path, model):
     source = write_model(tmp_path / "source.gguf", rows=2, **MODELS[model])
 
-    def compare(mix):
-        ours, theirs = tmp_path / f"ours-{mix}.gguf", tmp_path / f"theirs-{mix}.gguf"
-        options = ["--imatrix", importance] if mix == "q2_k_s" else []
+    def compare(mix, is_weighted=False):
+        ours, theirs = (tmp_path / f"{who}-{mix}-{is_weighted}.gguf" for who in ["ours", "theirs"])
+        options = ["--imatrix", importance] if is_weighted or mix == "q2_k_s" else []
         llama_cpp_tools.run("llama-quantize", *options, source, theirs, mix.upper(), 1)
-        narrowcast.convert(source, ours, mix.upper())
+        narrowcast.convert(source, ours, mix.upper(), imatrix=importance if is_weighted else None)
         assert types(ours) == types(theirs), mix
 
     # llama-quantize writes q2_k_s only with an importance matrix, which does not change that mix.
@@ -102,6 +102,7 @@ def test_each_tensor_gets_the_type_that_llama_quantize_gives(tmp_path, model):
     llama_cpp_tools.finish(writer, importance)
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(compare, MIXES.split()))
+        list(pool.map(compare, ["q4_0", "q5_0", "iq4_nl", "iq4_xs"], [True] * 4))
 
 
 @pytest.mark.parametrize(
