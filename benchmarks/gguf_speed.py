@@ -21,7 +21,7 @@ QUANTIZE = os.path.join(os.environ.get("LLAMA_CPP_BIN", ""), "llama-quantize")
 
 
 def write_inputs(whole: Path, part: Path, imatrix: Path) -> None:
-    """SmolLM2-1.7B, the matrices of its middle layer alone, and a log-normal importance for those."""
+    """SmolLM2-1.7B, the matrices of its middle layer, and a log-normal importance for those."""
     import gguf
     import numpy as np
 

@@ -156,7 +156,8 @@ def _shrunk(arguments: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(x, torch.Tensor):
             return x
         dtype = np.dtype(bool) if x.dtype == torch.bool else _native.numpy_dtype(x.dtype)
-        return np.zeros([2] * (x.ndim - 1) + [columns // _per_item(x.dtype)] * min(x.ndim, 1), dtype)
+        last_axis = [columns // _per_item(x.dtype)] if x.ndim else []
+        return np.zeros([2] * (x.ndim - 1) + last_axis, dtype)
 
     small = {key: shrink(value) for key, value in arguments.items() if key != "tile"}
     return {

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from llama_cpp_tools import finish
 
 import narrowcast as nc
+from llama_cpp_tools import finish
 
 WIDTH, HIDDEN, EXPERTS = 256, 512, 3
 QUERY, DOWN = "blk.0.attn_q.weight", "blk.1.ffn_down_exps.weight"

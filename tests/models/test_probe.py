@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from llama_cpp_tools import finish
 from safetensors.torch import load_file
 
+from llama_cpp_tools import finish
 from narrowcast import _native
 
 SIZES = {"vocab_size": 80, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}

@@ -30,7 +30,7 @@ pub fn weigh(options: &Convert, input: &mut Input, rehearse: Rehearse) -> Result
     let Target::Size(size) = options.to else {
         let is_probed = options.imatrix == Imatrix::Probe
             && input.subjects.iter().any(|it| it.decoder.is_some());
-        if !matches!(options.imatrix, Imatrix::File(_)) && !(is_probed && options.has_schemes()) {
+        if !(matches!(options.imatrix, Imatrix::File(_)) || is_probed && options.has_schemes()) {
             return Ok(());
         }
         // A refusal must come before the work.
