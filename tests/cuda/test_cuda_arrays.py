@@ -88,7 +88,8 @@ def test_quantization(library, scheme):
     assert nc.dequantize(got, out=out) is out
     assert_same_bits(library.get(out), nc.dequantize(expected, "bf16"))
     check(library, nc.fake_quantize, values, **options)
-    check(library, nc.fake_quantize, X, scheme=scheme, dtype="f64", amax=2.0)
+    amax = 2.0 if scheme in ("fp8-tensor", "nvfp4") else None
+    check(library, nc.fake_quantize, X, scheme=scheme, dtype="f64", amax=amax)
 
 
 def test_a_call_does_not_wait_unless_the_stream_is_unknown(library, gpu):
@@ -189,7 +190,7 @@ def test_bad_calls_raise_what_they_do_on_the_cpu(library):
         lambda x: nc.cast(x, "f16", out=x),
         lambda x: nc.cast(x, overflow="wrap", out=x),
         lambda x: nc.exp(x),
-        lambda x: nc.add(nc.cast(x, "f64"), 1.0, out=x),
+        lambda x: nc.add(x, 1.0, seed=1, out=x),
         lambda x: nc.multiply(x, x, scale=np.inf, out=x),
         lambda x: nc.quantize(nc.cast(x, "u8"), "mxfp4"),
         lambda x: nc.fake_quantize(x, "nvfp4", "ceil", out=x),

@@ -154,7 +154,7 @@ def test_errors(model, tmp_path):
     with pytest.raises(FileNotFoundError, match="missing"):
         nc.convert(tmp_path / "missing", out)
     with pytest.raises(ValueError, match="mxfp4"):
-        nc.convert(model, out, "int4")
+        nc.convert(model, out, "fp4")
     with pytest.raises(ValueError, match="refuse, standard, saturate"):
         nc.convert(model, out, overflow="wrap")
     with pytest.raises(TypeError, match="get_executor"):

@@ -26,10 +26,11 @@ def test_the_product_is_not_rounded():
     ("operands", "expected"),
     [
         ((np.ones(2, BF16), 2.0, 1), BF16),
-        ((2, [3.0, 1.0], np.ones(2, np.uint8)), np.uint8),
+        ((2, [3, 1], np.ones(2, np.uint8)), np.uint8),
+        ((2, [3.0, 1.0], np.ones(2, np.uint8)), np.float32),
         ((np.ones(2, np.uint16), np.ones(2, np.int8), np.ones(2, np.float16)), np.float16),
         ((np.ones(2, BF16), 2.0, np.ones(2, np.float16)), np.float32),
-        ((1.0, 2.0, 3.0), np.float32),
+        ((1.0, 2.0, 3.0), np.float64),
     ],
 )
 def test_the_type_of_the_result(operands, expected):
@@ -50,6 +51,6 @@ def test_a_refusal_leaves_the_output():
     out = np.full(3, 7, BF16)
     with pytest.raises(ValueError, match="does not broadcast"):
         nc.fma(out, 2.0, np.ones(4, BF16), out=out)
-    with pytest.raises(TypeError, match="cast to f32 first"):
-        nc.fma(out, 2.0, np.ones(3), out=out)
+    with pytest.raises(TypeError, match="complex"):
+        nc.fma(out, 2.0, np.ones(3, complex), out=out)
     assert (out == 7).all()

@@ -44,7 +44,7 @@ def test_quantize_gives_what_convert_stores(scheme, tmp_path):
     safetensors.torch.save_file({name: nc.to_torch(x)}, source / "model.safetensors")
     nc.convert(source, target, to=scheme)
     stored = nc.load(target / "model.safetensors")
-    options = {"scale_dtype": "bf16"} if scheme.startswith("fp8") else {}
+    options = {"scale_dtype": "bf16"} if scheme.startswith("fp8") else {"scale_rule": "best"}
     q = nc.quantize(x, scheme, **options)
     assert (stored.scheme, stored.shape, stored.global_scale) == (scheme, x.shape, q.global_scale)
     assert_same_bits(stored.codes, q.codes)

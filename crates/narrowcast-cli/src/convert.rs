@@ -14,10 +14,10 @@ use crate::{Result, Status};
 /// Convert or quantize a file of tensors or a model folder
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  narrowcast convert model model.gguf --to q4_k_m
-  narrowcast convert model.gguf small.gguf --size 5GB
+  narrowcast convert model small.gguf --to q4_k_m
+  narrowcast convert model fitted.gguf --size 5GB
   narrowcast convert model.safetensors model-bf16.safetensors --to bf16
-  narrowcast convert model.gguf small.gguf --to q4_k_m
+  narrowcast convert model.gguf model-iq4.gguf --to iq4_xs
   narrowcast convert model model-nvfp4 --to nvfp4 --dry-run
   narrowcast convert model model-fp8 --to fp8-channel --for vllm")]
 pub struct Args {

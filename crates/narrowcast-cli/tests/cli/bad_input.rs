@@ -88,7 +88,7 @@ fn options_that_do_not_apply_are_refused() {
         ("model/model.safetensors out.npy --to e2m1-packed", "use --to e2m1,"),
         ("model out --to e4m3", "would be broken"),
         ("model out --to i8", "would be broken"),
-        ("model out --to mxfp6-e2m3", "FP6"),
+        ("model out --to mxfp6-e2m3", "no loader reads mxfp6-e2m3"),
         ("model out --to nvfp4 --scale-rule floor", "no scale rule floor"),
         ("model out --to bf16 --scale-rule best", "--scale-rule needs"),
         ("model out --to bf16 --keep [", "--keep \"[\""),

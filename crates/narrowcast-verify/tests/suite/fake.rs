@@ -33,10 +33,8 @@ fn it_gives_what_the_codes_decode_to_and_reports_that_loss() {
             (counts, loss.max_abs_error(), loss.max_abs_input())
         };
         assert_eq!(exact(losses[0]), exact(expected), "{job:?}");
-        assert!(
-            (losses[0].noise() - expected.noise()).abs() <= 1e-12 * expected.noise(),
-            "{job:?}"
-        );
+        let (got, noise) = (losses[0].noise(), expected.noise());
+        assert!((noise * (1.0 - 1e-12)..=noise * (1.0 + 1e-12)).contains(&got), "{job:?}");
     }
 }
 

@@ -183,7 +183,7 @@ fn a_refusal_leaves_the_output() {
     let refusals = [
         (narrowcast::fma(&[1u8; 3], &[1u8; 3], &[1u8; 2], &mut output), ErrorKind::Shape),
         (narrowcast::fma(&[1u8; 3], &[1u8; 4], &1u8, &mut output), ErrorKind::Shape),
-        (narrowcast::fma(&[1u8; 3], &1u8, &1f64, &mut output), ErrorKind::Type),
+        (narrowcast::fma(&[1u8; 3], &1u8, &[1f64; 2], &mut output), ErrorKind::Shape),
     ];
     for (result, kind) in refusals {
         assert_eq!(result.unwrap_err().kind(), kind);

@@ -60,7 +60,7 @@ struct Configs<'a> {
 
 pub fn describe(files: &mut SideFiles, model: &Settings, fields: &mut Fields) -> Result<()> {
     let document = files.document("tokenizer.json")?.ok_or_else(|| {
-        beyond("the folder has no tokenizer.json; download it, or if the model has none")
+        beyond("the folder has no tokenizer.json, as when its download left that file out")
     })?;
     let configs = Configs {
         tokenizer: files.json("tokenizer_config.json")?,
