@@ -20,16 +20,20 @@ from huggingface_hub import snapshot_download
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-MX_RULES = ["floor", "even", "rceil", "ceil", "best"]
-RULES = {
-    "fp8-tensor": ["amax"],
-    "fp8-channel": ["amax"],
-    "fp8-block": ["amax"],
-    "mxfp8": MX_RULES,
-    "mxfp4": MX_RULES,
-    "nvfp4": ["amax", "best"],
-}
-RECIPES = [("nvfp4", "best", "*down_proj*=fp8-channel")]
+RECIPES = [
+    *(f"--to {scheme}" for scheme in ["int8-channel", "fp8-tensor", "fp8-channel", "fp8-block"]),
+    "--to mxfp8",
+    "--to mxfp4 --scale-rule even",
+    "--to mxfp4 --imatrix none",
+    "--to mxfp4",
+    "--to int4 --imatrix none",
+    "--to int4",
+    "--to nvfp4 --scale-rule amax",
+    "--to nvfp4 --imatrix none",
+    "--to nvfp4",
+    "--to nvfp4 --set *down_proj*=fp8-channel",
+    "--size 131MB",
+]
 WINDOW, WINDOWS_OF_EACH_TEXT = 512, 2
 
 
@@ -61,15 +65,12 @@ def main() -> None:
     inputs = windows(original)
     reference = log_probabilities(original, inputs)
     print(f"{len(reference):,} tokens\n")
-    print("| Scheme | Rule | MB | Weight SQNR (dB) | KL divergence | Same top token |")
-    print("|---|---|--:|--:|--:|--:|")
+    print("| Options | MB | Weight SQNR (dB) | KL divergence | Same top token |")
+    print("|---|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
         scaled, decoded = f"{scratch}/scaled", f"{scratch}/decoded"
-        plain = [(scheme, rule) for scheme, rules in RULES.items() for rule in rules]
-        for scheme, rule, *sets in [*plain, *RECIPES]:
-            options = ["--to", scheme, "--scale-rule", rule, *(f"--set={each}" for each in sets)]
-            report = convert(binary, original, scaled, *options)
-            label = " ".join([scheme, *(f'--set "{each}"' for each in sets)])
+        for recipe in RECIPES:
+            report = convert(binary, original, scaled, *recipe.split())
             convert(binary, scaled, decoded, "--to", "f32")
             result = log_probabilities(decoded, inputs)
             divergence = torch.nn.functional.kl_div(
@@ -78,7 +79,7 @@ def main() -> None:
             same = (result.argmax(-1) == reference.argmax(-1)).float().mean()
             size = Path(scaled, "model.safetensors").stat().st_size / 1e6
             print(
-                f"| `{label}` | `{rule}` | {size:.0f} | {report['total']['sqnr_db']:.2f} "
+                f"| `{recipe}` | {size:.0f} | {report['total']['sqnr_db']:.2f} "
                 f"| {divergence:.3f} | {same:.1%} |",
                 flush=True,
             )
