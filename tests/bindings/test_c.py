@@ -73,10 +73,11 @@ def test_ranges(run_test, compiler, flags):
     run_test(compiler, "ranges.cpp", *flags, packages=["eigen3"])
 
 
-def test_the_scalars_need_no_library(tools, prefix, tmp_path):
+def test_the_scalars_need_only_the_include_folder_of_a_clone(tools, tmp_path):
+    shutil.copytree(tools.root / "crates/narrowcast-c/include", tmp_path / "include")
     program = "int main(int count, char **) { return narrowcast::f16(count + 2048.0) != 2048; }"
     (tmp_path / "a.cpp").write_text(f"#include <narrowcast.hpp>\n{program}")
-    tools.run("g++", "-std=c++17", f"-I{prefix}/include", "a.cpp", cwd=tmp_path)
+    tools.run("g++", "-std=c++17", "-Iinclude", "a.cpp", cwd=tmp_path)
     tools.run(tmp_path / "a.out")
 
 

@@ -29,6 +29,16 @@ static_assert((nc::bf16(1) += 1e-300) == 1 && (nc::bf16(0) *= 1e300) == 0 &&
               nc::isinf(nc::f16(1) -= 1e300));
 enum plain_enum { three = 3 };
 static_assert(++nc::bf16(three) == 4 && !std::is_constructible_v<nc::bf16, long double>);
+// An integer that may be meant as bf16's bits is never taken as a number unasked.
+static_assert(!std::is_convertible_v<int, nc::bf16> && !std::is_assignable_v<nc::bf16 &, int> &&
+              !std::is_assignable_v<volatile nc::bf16 &, unsigned>);
+static_assert(!std::is_constructible_v<nc::bf16, std::uint16_t> &&
+              !std::is_constructible_v<std::uint16_t, nc::bf16> &&
+              !std::is_constructible_v<std::uint16_t, volatile nc::bf16 &>);
+constexpr nc::bf16 zero = 0;  // NOLINT: the literal is the point
+static_assert(zero.to_bits() == 0 && static_cast<int>(nc::bf16(3)) == 3 &&
+              nc::bf16(3).to<std::uint16_t>() == 3 &&
+              std::is_convertible_v<std::uint16_t, nc::f16>);
 static_assert(sizeof(nc::bf16) == 2 && sizeof(nc::e5m2) == 1);
 static_assert(bf16_limits::epsilon().to_bits() == 0x3c00 &&
               bf16_limits::signaling_NaN().to_bits() == 0x7fa0);
@@ -160,7 +170,27 @@ void check_arithmetic() {
 }
 
 template <class T>
+void check_volatile() {
+    volatile T shared[2] = {1.5F, T(2)};
+    T plain = shared[0];
+    CHECK(plain == 1.5F && shared[0].to_bits() == plain.to_bits());
+    static_assert(std::is_same_v<decltype(shared[0] * -shared[1]), T>);
+    CHECK(shared[0] * -shared[1] == -3 && +shared[1] - plain == 0.5F && shared[0] + 1 == 2.5F);
+    CHECK(shared[0] < shared[1] && plain <= shared[0] && abs(shared[1]) == 2);
+    shared[0] += shared[1];
+    shared[0] -= plain;
+    shared[0] *= 3;
+    shared[0] /= 0.5;
+    plain *= shared[1];
+    CHECK(shared[0] == 12 && plain == 3);
+    plain = shared[1] = shared[0];
+    shared[0] = 0.25F;
+    CHECK(plain == 12 && T(shared[1]) == 12 && nc::f16(shared[0]) == 0.25F);
+}
+
+template <class T>
 void check_type(const std::vector<double> &hard_cases) {
+    check_volatile<T>();
     check_conversions<T>(hard_cases);
     check_arithmetic<T>();
     const auto codes = all_codes<T>();

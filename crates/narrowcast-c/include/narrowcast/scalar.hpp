@@ -4,10 +4,11 @@
 #define NARROWCAST_SCALAR_HPP
 
 #ifdef __CUDACC__
-#define NARROWCAST_FN __host__ __device__ constexpr
+#define NARROWCAST_RUNTIME_FN __host__ __device__
 #else
-#define NARROWCAST_FN constexpr
+#define NARROWCAST_RUNTIME_FN
 #endif
+#define NARROWCAST_FN NARROWCAST_RUNTIME_FN constexpr
 
 namespace narrowcast {
 namespace detail {
@@ -59,7 +60,6 @@ NARROWCAST_FN float nc_rough_sqrt(float x) {
     return root;
 }
 
-// scripts/install-c makes this file.
 #include "rounding.inc"
 
 }  // namespace detail
@@ -105,30 +105,55 @@ class mode {
 
 namespace detail {
 
-// The integers that a scalar is made from and converts to. NVRTC has no <type_traits>.
+// NVRTC has no <type_traits>.
+template <bool Holds, class T>
+struct provided {};
+
 template <class T>
-struct integer {
-    using other = T;
+struct provided<true, T> {
+    using type = T;
 };
 
-#define NARROWCAST_INTEGER(T) \
-    template <>               \
-    struct integer<T> {       \
-        using type = T;       \
+template <bool Holds, class T = int>
+using only_if = typename provided<Holds, T>::type;
+
+// What a scalar is made from. A word is the integer in which other libraries keep bf16's bits.
+enum class kind { single, wide, extended, word, integer, other };
+
+template <class T>
+struct kind_of {
+    static constexpr kind value = kind::other;
+};
+
+#define NARROWCAST_KIND(T, name)                  \
+    template <>                                   \
+    struct kind_of<T> {                           \
+        static constexpr kind value = kind::name; \
     };
-NARROWCAST_INTEGER(bool)
-NARROWCAST_INTEGER(char)
-NARROWCAST_INTEGER(signed char)
-NARROWCAST_INTEGER(unsigned char)
-NARROWCAST_INTEGER(short)
-NARROWCAST_INTEGER(unsigned short)
-NARROWCAST_INTEGER(int)
-NARROWCAST_INTEGER(unsigned)
-NARROWCAST_INTEGER(long)
-NARROWCAST_INTEGER(unsigned long)
-NARROWCAST_INTEGER(long long)
-NARROWCAST_INTEGER(unsigned long long)
-#undef NARROWCAST_INTEGER
+NARROWCAST_KIND(float, single)
+NARROWCAST_KIND(double, wide)
+NARROWCAST_KIND(long double, extended)
+NARROWCAST_KIND(unsigned short, word)
+NARROWCAST_KIND(bool, integer)
+NARROWCAST_KIND(char, integer)
+NARROWCAST_KIND(signed char, integer)
+NARROWCAST_KIND(unsigned char, integer)
+NARROWCAST_KIND(short, integer)
+NARROWCAST_KIND(int, integer)
+NARROWCAST_KIND(unsigned, integer)
+NARROWCAST_KIND(long, integer)
+NARROWCAST_KIND(unsigned long, integer)
+NARROWCAST_KIND(long long, integer)
+NARROWCAST_KIND(unsigned long long, integer)
+#undef NARROWCAST_KIND
+
+template <class T, kind Kind>
+constexpr bool is = kind_of<T>::value == Kind;
+
+template <class T>
+constexpr bool is_integer = is<T, kind::integer> || is<T, kind::word>;
+
+struct literal_zero;
 
 template <class T>
 NARROWCAST_FN nc_type integer_type() {
@@ -139,6 +164,11 @@ NARROWCAST_FN nc_type integer_type() {
     case 4: return is_signed ? nc_type_i32() : nc_type_u32();
     default: return is_signed ? nc_type_i64() : nc_type_u64();
     }
+}
+
+template <class Integer>
+NARROWCAST_FN nc_number whole(Integer x) {
+    return nc_decode(integer_type<Integer>(), static_cast<nc_u64>(x));
 }
 
 enum class operation { add, subtract, multiply, divide };
@@ -169,35 +199,55 @@ NARROWCAST_FN nc_number operand_of(double x) {
 //     assert(narrowcast::bf16(1.0F / 3, narrowcast::rounding::down) < third);
 template <class Format>
 class scalar {
+    using kind = detail::kind;
+    static constexpr bool is_bf16 = Format::type().bias == 127;
+
   public:
     using bits_type = typename Format::bits_type;
 
     scalar() = default;
 
-    NARROWCAST_FN scalar(float x, mode how = {})
+    // These two are templates so that no integer converts to their parameter.
+    template <class Float, detail::only_if<detail::is<Float, kind::single>> = 0>
+    NARROWCAST_FN scalar(Float x, mode how = {})
         : bits_(static_cast<bits_type>(
               detail::nc_from_float(Format::type(), x, how.code_, how.overflow_, how.noise()))) {}
 
-    NARROWCAST_FN scalar(double x, mode how = {})
+    template <class Double, detail::only_if<detail::is<Double, kind::wide>> = 0>
+    NARROWCAST_FN scalar(Double x, mode how = {})
         : scalar(detail::nc_decode(detail::nc_type_f64(), __builtin_bit_cast(detail::nc_u64, x)),
                  how) {}
 
-    template <class Integer, class = typename detail::integer<Integer>::type>
-    NARROWCAST_FN scalar(Integer x, mode how = {})
-        : scalar(detail::nc_decode(detail::integer_type<Integer>(), static_cast<detail::nc_u64>(x)),
-                 how) {}
+    template <class Integer, detail::only_if<!is_bf16 && detail::is_integer<Integer>> = 0>
+    NARROWCAST_FN scalar(Integer x, mode how = {}) : scalar(detail::whole(x), how) {}
+
+    // Composable Kernel's bfloat16_t is an unsigned short of bits, where `x = 0x3f80` means 1. So
+    // bf16 takes an integer only explicitly, and neither takes nor becomes an unsigned short.
+    template <class Integer, detail::only_if<is_bf16 && detail::is<Integer, kind::integer>> = 0>
+    NARROWCAST_FN explicit scalar(Integer x, mode how = {}) : scalar(detail::whole(x), how) {}
+
+    template <class Word, detail::only_if<is_bf16 && detail::is<Word, kind::word>> = 0>
+    scalar(Word x, mode how = {}) = delete;  // Use from_bits(x), or bf16(int(x)) for the number.
+
+    template <class Word, detail::only_if<is_bf16 && detail::is<Word, kind::word>> = 0>
+    operator Word() const = delete;  // Use to_bits(), or to<unsigned short>().
+
+    template <class Word, detail::only_if<is_bf16 && detail::is<Word, kind::word>> = 0>
+    operator Word() const volatile = delete;
+
+    // `x = 0` means the same as a number and as bits. Of all integers, only a literal 0 is a
+    // pointer too.
+    NARROWCAST_FN scalar(detail::literal_zero * /*zero*/) : bits_(0) {}
 
     template <class Other>
     NARROWCAST_FN explicit scalar(scalar<Other> x, mode how = {})
         : scalar(static_cast<float>(x), how) {}
 
-    // Any other type that a double holds, such as _Float16 or an enum.
-    template <class Number, class = typename detail::integer<Number>::other,
+    // Any other type that a double holds, such as _Float16 or an enum. A long double would be
+    // rounded twice.
+    template <class Number, detail::only_if<detail::is<Number, kind::other>> = 0,
               class = decltype(static_cast<double>(*static_cast<Number *>(nullptr)))>
     NARROWCAST_FN explicit scalar(Number x, mode how = {}) : scalar(static_cast<double>(x), how) {}
-
-    // It would be rounded twice.
-    scalar(long double x, mode how = {}) = delete;
 
     static NARROWCAST_FN scalar from_bits(bits_type bits) {
         scalar result{};
@@ -208,7 +258,7 @@ class scalar {
     // For bf16. It only drops the low 16 bits, as some libraries do, which turns a few NaNs into
     // infinity.
     static NARROWCAST_FN scalar from_f32_upper_bits(float x) {
-        static_assert(Format::type().bias == 127, "only bf16 is the upper half of a float");
+        static_assert(is_bf16, "only bf16 is the upper half of a float");
         return from_bits(static_cast<bits_type>(detail::nc_truncate_to_bf16(x)));
     }
 
@@ -219,7 +269,8 @@ class scalar {
 
     // Rounds to an integer and saturates. NaN gives 0.
     template <class Integer>
-    [[nodiscard]] NARROWCAST_FN typename detail::integer<Integer>::type to(mode how = {}) const {
+    [[nodiscard]] NARROWCAST_FN detail::only_if<detail::is_integer<Integer>, Integer> to(
+        mode how = {}) const {
         return static_cast<Integer>(detail::nc_encode(detail::integer_type<Integer>(), exact(),
                                                       how.code_, how.overflow_, how.noise()));
     }
@@ -253,12 +304,32 @@ class scalar {
     template <class Number>                                                  \
     NARROWCAST_FN scalar &operator sign(Number x) {                          \
         return *this = with(detail::operation::name, detail::operand_of(x)); \
+    }                                                                        \
+    template <class Number>                                                  \
+    NARROWCAST_RUNTIME_FN scalar operator sign(Number x) volatile {          \
+        return *this = from_bits(bits_) sign x;                              \
     }
     NARROWCAST_ASSIGNMENT(add, +=)
     NARROWCAST_ASSIGNMENT(subtract, -=)
     NARROWCAST_ASSIGNMENT(multiply, *=)
     NARROWCAST_ASSIGNMENT(divide, /=)
 #undef NARROWCAST_ASSIGNMENT
+
+    // A volatile value, as in a GPU's shared memory, is read once and written once. The first two
+    // are templates so that the type stays trivially copyable.
+    template <class = void>
+    NARROWCAST_RUNTIME_FN scalar(const volatile scalar &x) : bits_(x.bits_) {}
+
+    template <class = void>
+    NARROWCAST_RUNTIME_FN scalar operator=(scalar x) volatile {
+        bits_ = x.bits_;
+        return x;
+    }
+
+    [[nodiscard]] NARROWCAST_RUNTIME_FN bits_type to_bits() const volatile { return bits_; }
+    NARROWCAST_RUNTIME_FN operator float() const volatile { return from_bits(bits_); }
+    NARROWCAST_RUNTIME_FN scalar operator+() const volatile { return from_bits(bits_); }
+    NARROWCAST_RUNTIME_FN scalar operator-() const volatile { return -from_bits(bits_); }
 
   private:
     template <class F>
