@@ -36,7 +36,9 @@ public final class Tests {
         everyKindOfBuffer();
         largeArraysGiveTheBitsOfOneCall();
         indexer();
+        indexerHasJavaCppsMethods();
         withoutASeedEachCallDrawsOne();
+        singleValuesTakeASeedsBitsInTurn();
         sumsAndQuantization();
         badInput();
     }
@@ -211,6 +213,42 @@ public final class Tests {
         check(words[0].equals(words[1]));
         single.get(new long[] {}, values);
         check(values[899] == single.get(2, 299));
+    }
+
+    private static void indexerHasJavaCppsMethods() {
+        short[] array = new short[8];
+        Indexer closed;
+        try (Indexer matrix = Indexer.of(array, DType.BF16, new long[] {2, 3}, new long[] {4, 1})) {
+            closed = matrix;
+            matrix.put(0, 1f, 2f).put(0, 2, 3f, 4f).put(new long[] {1, 1}, 5f, 6f);
+            check(matrix.rank() == 2 && matrix.stride(0) == 4 && matrix.array() == array);
+            check(matrix.index(1) == 4 && matrix.index(1, 2) == 6);
+            fails(IndexOutOfBoundsException.class, () -> matrix.index(0, 3));
+        }
+        check(Arrays.equals(array, new short[] {0x3f80, 0x4000, 0x4040, 0, 0x4080, 0x40a0, 0x40c0, 0}));
+        closed.release();
+        fails(IllegalStateException.class, () -> closed.get(0));
+        fails(IllegalStateException.class, () -> closed.put(0, 1f, 2f));
+        Indexer tail = Indexer.of(ShortBuffer.wrap(array).position(4), DType.BF16);
+        check(tail.array() == null && tail.buffer().get((int) tail.index(1)) == 0x40a0 && Indexer.VALUE_BYTES == 2);
+    }
+
+    private static void singleValuesTakeASeedsBitsInTurn() {
+        float[] values = new float[1000];
+        Arrays.fill(values, 1 + 0x1p-9f);
+        short[] expected = new short[values.length];
+        Narrowcast.cast(Values.of(values), Values.of(expected, DType.BF16), RANDOM);
+        Options seeded = RANDOM.seed(7);
+        Indexer cell = Indexer.of(new short[1], DType.BF16).options(seeded);
+        Indexer fixed = Indexer.of(new short[values.length], DType.BF16).options(seeded.offset(0));
+        int roundedUp = 0;
+        for (int i = 0; i < values.length; i++) {
+            check(expected[i] == (i % 2 == 0 ? Bf16.fromFloat(values[i], seeded) : Bf16.fromDouble(values[i], seeded)));
+            check(expected[i] == cell.put(0, values[i]).array()[0]);
+            fixed.put(values.length - 1 - i, values[i]);
+            roundedUp += expected[i] - 0x3f80;
+        }
+        check(Math.abs(roundedUp - 250) < 50 && Arrays.equals(fixed.array(), expected));
     }
 
     private static void withoutASeedEachCallDrawsOne() {

@@ -22,6 +22,28 @@ def test_the_library(tools, jar, hard_cases, tmp_path):
     assert tools.run(*command, input=hard_cases, cwd=tmp_path) == ""
 
 
+def test_casts_give_the_same_bits_without_the_native_library(tools, jar, tmp_path):
+    with zipfile.ZipFile(jar) as archive:
+        archive.extractall(tmp_path)
+    (library,) = tmp_path.glob("narrowcast/*/*narrowcast_java*")
+    source = tools.root / "java/test/Casts.java"
+    tools.run("javac", "-Xlint:all", "-Werror", "-cp", tmp_path, "-d", tmp_path, source)
+
+    def run(*options):
+        *casts, other = tools.run("java", *options, "-cp", tmp_path, "Casts").splitlines()
+        return casts, other
+
+    expected, other = run()
+    assert other == "3.0"
+    casts, other = run(f"-Djava.io.tmpdir={library}")
+    assert casts == expected
+    assert "set java.io.tmpdir" in other
+    library.unlink()
+    casts, other = run()
+    assert casts == expected
+    assert "no native library" in other
+
+
 def test_the_example(tools, jar, tmp_path):
     shutil.copy(tools.root / "examples/java/Example.java", tmp_path)
     assert tools.run("java", "-cp", jar, "Example.java", cwd=tmp_path) == "4.0 0.099975586\n"

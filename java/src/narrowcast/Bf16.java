@@ -18,21 +18,23 @@ public final class Bf16 {
     }
 
     /**
-     * The bits of x, rounded once as the options say.
+     * The bits of x, rounded once as the options say. Stochastic rounding takes new random bits at
+     * each call, unless the options have both a seed and an {@link Options#offset(long) offset}.
      *
      * @throws IllegalArgumentException if the options wrap, or one has no effect
      */
     public static short fromFloat(float x, Options options) {
-        return Codec.BF16.encode(x, options, 0);
+        return Codec.BF16.encode(x, options, options.advance(0, 1));
     }
 
     /**
-     * The bits of x, rounded once as the options say.
+     * The bits of x, rounded once as the options say. Stochastic rounding takes new random bits at
+     * each call, unless the options have both a seed and an {@link Options#offset(long) offset}.
      *
      * @throws IllegalArgumentException if the options wrap, or one has no effect
      */
     public static short fromDouble(double x, Options options) {
-        return Codec.BF16.encode(x, options, 0);
+        return Codec.BF16.encode(x, options, options.advance(0, 1));
     }
 
     /** The exact value of some bits. */

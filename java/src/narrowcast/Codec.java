@@ -42,7 +42,7 @@ record Codec(int fractionBits, int bias) {
         return Float.intBitsToFloat((code & SIGN) << 16 | bits);
     }
 
-    /** The index is the element's, after the options' offset. */
+    /** The index selects the random bits. */
     short encode(float x, Options options, long index) {
         int bits = Float.floatToRawIntBits(x);
         int dropped = FLOAT_FRACTION_BITS - fractionBits;
@@ -59,12 +59,7 @@ record Codec(int fractionBits, int bias) {
     }
 
     short encode(double x, Options options, long index) {
-        if (options.overflow == Overflow.WRAP) {
-            throw new IllegalArgumentException("only integers wrap; use STANDARD or SATURATE");
-        }
-        if (options.scaleRule != 0) {
-            throw new IllegalArgumentException("a scale rule has no effect on a single value; leave it unset");
-        }
+        options.checkForFloats();
         long seed = options.drawSeed();
         long bits = Double.doubleToRawLongBits(x);
         boolean negative = bits < 0;
@@ -88,7 +83,7 @@ record Codec(int fractionBits, int bias) {
             case NEAREST_EVEN -> Long.compareUnsigned(dropped, Long.MIN_VALUE - (kept & 1)) > 0;
             case NEAREST_AWAY -> dropped < 0;
             case ODD -> dropped != 0 && kept % 2 == 0;
-            case STOCHASTIC -> (dropped >>> 48) + noise(seed, options.offset + index) > 0xffff;
+            case STOCHASTIC -> (dropped >>> 48) + noise(seed, index) > 0xffff;
             default -> dropped != 0 && outward;
         };
         boolean inward = switch (options.rounding) {

@@ -21,24 +21,40 @@ import java.util.Objects;
  * assert matrix.get(1, 2) == 256;
  * }</pre>
  */
-public final class Indexer {
+public final class Indexer implements AutoCloseable {
+    /** The bytes of one element. */
+    public static final int VALUE_BYTES = Short.BYTES;
+
     /** From this many elements on, a native call is quicker than a loop. */
     private static final int LEAST_NATIVE_RUN = 128;
 
-    private final ShortBuffer original;
-    private final ShortBuffer words;
+    /** What an indexer was made from. The words are the buffer's, from the index {@code start} on. */
+    private record Memory(short[] array, ShortBuffer buffer, int start, ShortBuffer words) {
+        Memory(short[] array, ShortBuffer buffer) {
+            this(array, buffer, buffer.position(), buffer.slice());
+        }
+    }
+
+    /** Null once it is released. */
+    private Memory memory;
     private final DType type;
     private final Codec codec;
     private final Shape shape;
     private final Options options;
 
-    private Indexer(ShortBuffer original, ShortBuffer words, DType type, Shape shape, Options options) {
-        this.original = original;
-        this.words = words;
+    private Indexer(Memory memory, DType type, Shape shape, Options options) {
+        this.memory = memory;
         this.type = type;
         this.codec = Codec.of(type);
         this.shape = shape;
-        this.options = Objects.requireNonNull(options, "options");
+        this.options = options;
+    }
+
+    /** Null strides are row-major. */
+    private static Indexer of(Memory memory, DType type, long[] sizes, long[] strides) {
+        int count = memory.words.limit();
+        long[] lengths = sizes.length == 0 && strides == null ? new long[] {count} : sizes.clone();
+        return new Indexer(memory, type, Shape.of(lengths, strides, count), Options.DEFAULT);
     }
 
     /**
@@ -48,9 +64,7 @@ public final class Indexer {
      *     too few elements for the sizes
      */
     public static Indexer of(ShortBuffer buffer, DType type, long... sizes) {
-        ShortBuffer words = buffer.slice();
-        long[] lengths = sizes.length == 0 ? new long[] {words.limit()} : sizes.clone();
-        return new Indexer(buffer, words, type, Shape.of(lengths, null, words.limit()), Options.DEFAULT);
+        return of(new Memory(null, buffer), type, sizes, null);
     }
 
     /**
@@ -60,9 +74,7 @@ public final class Indexer {
      *     of 0 or more, or if an element lies beyond the buffer
      */
     public static Indexer of(ShortBuffer buffer, DType type, long[] sizes, long[] strides) {
-        ShortBuffer words = buffer.slice();
-        Shape shape = Shape.of(sizes.clone(), strides.clone(), words.limit());
-        return new Indexer(buffer, words, type, shape, Options.DEFAULT);
+        return of(new Memory(null, buffer), type, sizes, strides.clone());
     }
 
     /**
@@ -72,7 +84,16 @@ public final class Indexer {
      *     too few elements for the sizes
      */
     public static Indexer of(short[] array, DType type, long... sizes) {
-        return of(ShortBuffer.wrap(array), type, sizes);
+        return of(new Memory(array, ShortBuffer.wrap(array)), type, sizes, null);
+    }
+
+    /**
+     * Elements with strides in an array.
+     *
+     * @throws IllegalArgumentException as for a buffer with strides
+     */
+    public static Indexer of(short[] array, DType type, long[] sizes, long[] strides) {
+        return of(new Memory(array, ShortBuffer.wrap(array)), type, sizes, strides.clone());
     }
 
     /**
@@ -85,9 +106,12 @@ public final class Indexer {
         return of(buffer.asShortBuffer(), type, sizes);
     }
 
-    /** The same elements, written with these options. Random bits go by the row-major index. */
+    /**
+     * The same elements, written with these options. The values that the new indexer writes take a seed's
+     * random bits in turn. If the options also have an offset, random bits go by the row-major index instead.
+     */
     public Indexer options(Options how) {
-        return new Indexer(original, words, type, shape, how);
+        return new Indexer(memory(), type, shape, how.restarted());
     }
 
     /** The same elements, written in this mode. */
@@ -106,12 +130,45 @@ public final class Indexer {
      */
     public Indexer hyperslab(long[] offsets, long[] steps, long[] counts, long[] blocks) {
         Shape slab = shape.hyperslab(offsets.clone(), steps.clone(), counts.clone(), blocks.clone());
-        return new Indexer(original, words, type, slab, options);
+        return new Indexer(memory(), type, slab, options);
     }
 
     /** The buffer that it was made from. */
     public ShortBuffer buffer() {
-        return original;
+        return memory().buffer;
+    }
+
+    /** The array that it was made from, or null if it was made from a buffer. */
+    public short[] array() {
+        return memory().array;
+    }
+
+    /**
+     * Where an element lies in {@link #buffer()} and in {@link #array()}.
+     *
+     * @throws IndexOutOfBoundsException if the indices name no element
+     */
+    public long index(long... indices) {
+        return memory().start + shape.place(indices);
+    }
+
+    /**
+     * Lets go of the memory, which already holds all that was written. Using this indexer's elements
+     * then throws an IllegalStateException. Other indexers of the same memory go on working.
+     */
+    public void release() {
+        memory = null;
+    }
+
+    /** Calls {@link #release()}. */
+    @Override
+    public void close() {
+        release();
+    }
+
+    /** The number of axes. */
+    public int rank() {
+        return shape.sizes().length;
     }
 
     /** The length of each axis. */
@@ -133,24 +190,33 @@ public final class Indexer {
         return shape.strides().clone();
     }
 
+    /**
+     * The stride of one axis.
+     *
+     * @throws IndexOutOfBoundsException if there is no such axis
+     */
+    public long stride(int axis) {
+        return shape.strides()[axis];
+    }
+
     /** Reads an element. */
     public float get(long i) {
-        return codec.decode(words.get(place(1, i, 0, 0)));
+        return codec.decode(words().get(place(1, i, 0, 0)));
     }
 
     /** Reads an element. */
     public float get(long i, long j) {
-        return codec.decode(words.get(place(2, i, j, 0)));
+        return codec.decode(words().get(place(2, i, j, 0)));
     }
 
     /** Reads an element. */
     public float get(long i, long j, long k) {
-        return codec.decode(words.get(place(3, i, j, k)));
+        return codec.decode(words().get(place(3, i, j, k)));
     }
 
     /** Reads an element. */
     public float get(long... indices) {
-        return codec.decode(words.get(shape.place(indices)));
+        return codec.decode(words().get(shape.place(indices)));
     }
 
     /** Reads a run of elements, as with an array of indices. */
@@ -209,7 +275,7 @@ public final class Indexer {
     }
 
     /** Writes a run of elements, as with an array of indices. */
-    public Indexer put(long i, float[] array) {
+    public Indexer put(long i, float... array) {
         return put(new long[] {i}, array);
     }
 
@@ -219,7 +285,7 @@ public final class Indexer {
     }
 
     /** Writes a run of elements, as with an array of indices. */
-    public Indexer put(long i, long j, float[] array) {
+    public Indexer put(long i, long j, float... array) {
         return put(new long[] {i, j}, array);
     }
 
@@ -229,7 +295,7 @@ public final class Indexer {
     }
 
     /** Writes an array to the elements from these indices on, in row-major order. */
-    public Indexer put(long[] indices, float[] array) {
+    public Indexer put(long[] indices, float... array) {
         return put(indices, array, 0, array.length);
     }
 
@@ -240,8 +306,19 @@ public final class Indexer {
 
     /** Writes an element, rounding the double once. */
     public Indexer putDouble(long[] indices, double x) {
-        words.put(shape.place(indices), codec.encode(x, options, shape.number(indices)));
+        words().put(shape.place(indices), codec.encode(x, options, options.advance(shape.number(indices), 1)));
         return this;
+    }
+
+    private Memory memory() {
+        if (memory == null) {
+            throw new IllegalStateException("this indexer has been released; make a new one");
+        }
+        return memory;
+    }
+
+    private ShortBuffer words() {
+        return memory().words;
     }
 
     private boolean isStochastic() {
@@ -256,11 +333,12 @@ public final class Indexer {
     }
 
     private Indexer store(int place, float x, long number) {
-        words.put(place, codec.encode(x, options, number));
+        words().put(place, codec.encode(x, options, options.advance(number, 1)));
         return this;
     }
 
     private Indexer transfer(long[] indices, FloatBuffer floats, boolean writes) {
+        ShortBuffer words = words();
         shape.place(indices);
         long first = shape.number(indices);
         Objects.checkFromIndexSize(first, floats.limit(), shape.count());
@@ -273,8 +351,12 @@ public final class Indexer {
             if (length >= LEAST_NATIVE_RUN) {
                 Values wide = Values.of(floats.slice(done, length));
                 Values narrow = Values.of(words.slice(place, length), type);
-                Options how = isStochastic() ? options.offset(options.offset + number) : options;
-                Narrowcast.cast(writes ? wide : narrow, writes ? narrow : wide, writes ? how : Options.DEFAULT);
+                if (writes) {
+                    Options how = isStochastic() ? options.offset(options.advance(number, length)) : options;
+                    Narrowcast.cast(wide, narrow, how);
+                } else {
+                    Narrowcast.cast(narrow, wide, Options.DEFAULT);
+                }
             } else if (writes) {
                 for (int i = 0; i < length; i++) {
                     store(place + i, floats.get(done + i), number + i);

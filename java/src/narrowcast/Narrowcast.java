@@ -16,6 +16,9 @@ import java.util.Arrays;
  * <p>Each method says when it throws an IllegalArgumentException, and nothing is then written. A cast
  * or a product also throws that exception for {@link Overflow#WRAP} with a float output. An output
  * that is read-only throws a ReadOnlyBufferException.
+ *
+ * <p>Casts among F32, F16 and BF16 run wherever Java does. All else throws an UnsatisfiedLinkError if the
+ * jar has no native library that loads on this machine.
  */
 public final class Narrowcast {
     private Narrowcast() {
@@ -77,7 +80,11 @@ public final class Narrowcast {
      */
     public static void cast(Values source, Values target, Options options) {
         require(source.count() == target.count(), source, target.count());
-        Native.call(Native.CAST, options, Native.NO_SHAPE, 0, 1, source, target);
+        if (!Native.isLoaded() && PortableCast.takes(source.type) && PortableCast.takes(target.type)) {
+            PortableCast.cast(source, target, options);
+        } else {
+            Native.call(Native.CAST, options, Native.NO_SHAPE, 0, 1, source, target);
+        }
     }
 
     /**

@@ -24,21 +24,29 @@ final class Native {
     private static final int ERROR_MEMORY = 4;
     private static final int ERROR_INTERNAL = 6;
 
-    static {
-        load();
-    }
+    /** Why the library did not load, or null if it did. */
+    private static final String FAILURE = load();
 
     private Native() {
     }
 
-    private static void load() {
+    static boolean isLoaded() {
+        return FAILURE == null;
+    }
+
+    private static void requireLoaded() {
+        if (!isLoaded()) {
+            throw new UnsatisfiedLinkError(FAILURE + ". Only casts among F32, F16 and BF16 work without it");
+        }
+    }
+
+    private static String load() {
         String system = System.getProperty("os.name").toLowerCase(Locale.ROOT).split(" ")[0];
         String platform = system + "-" + System.getProperty("os.arch").replace("amd64", "x86_64");
         String name = System.mapLibraryName("narrowcast_java");
         try (InputStream library = Native.class.getResourceAsStream(platform + "/" + name)) {
             if (library == null) {
-                throw new UnsatisfiedLinkError(
-                        "this jar has no native library for " + platform + "; run scripts/build-java there");
+                return "this jar has no native library for " + platform + "; run scripts/build-java there";
             }
             Path copy = Files.createTempFile("narrowcast", name);
             copy.toFile().deleteOnExit();
@@ -46,9 +54,12 @@ final class Native {
                 library.transferTo(out);
             }
             System.load(copy.toAbsolutePath().toString());
+            return null;
         } catch (IOException cause) {
-            throw new UnsatisfiedLinkError(
-                    "cannot unpack the native library (" + cause + "); set java.io.tmpdir to a writable folder");
+            return "cannot unpack the native library (" + cause + "); set java.io.tmpdir to a writable folder";
+        } catch (UnsatisfiedLinkError | IllegalCallerException | SecurityException cause) {
+            return "cannot load the native library (" + cause + "); allow native access, set java.io.tmpdir to a "
+                    + "folder that may hold programs, or run scripts/build-java on this machine";
         }
     }
 
@@ -57,6 +68,7 @@ final class Native {
      * a product's scale, or the global scale.
      */
     static float call(int operation, Options options, long[] shape, int scheme, float factor, Values... operands) {
+        requireLoaded();
         Buffer target = operands[operands.length - 1].buffer;
         if (target.isReadOnly()) {
             throw new ReadOnlyBufferException();
@@ -91,6 +103,7 @@ final class Native {
 
     /** The bytes of an array's codes and of its scales. */
     static long[] sizes(Scheme scheme, long[] shape) {
+        requireLoaded();
         long[] sizes = new long[2];
         check(quantizedSize(scheme.code(), shape, sizes));
         return sizes;

@@ -34,6 +34,10 @@ public final class Values {
         this.type = type;
         this.width = width;
         this.order = order;
+        if (buffer instanceof ByteBuffer bytes) {
+            // A slice or a copy of bytes forgets their order.
+            bytes.order(order);
+        }
     }
 
     /**
@@ -109,10 +113,39 @@ public final class Values {
             // This throws if the memory has been freed, as that of a closed arena is.
             copy(buffer.slice(0, Math.min(buffer.limit(), 1)), null);
         }
-        if (buffer.isDirect() || buffer.hasArray()) {
-            return this;
-        }
+        return buffer.isDirect() || buffer.hasArray() ? this : copied();
+    }
+
+    /** These values in a new array. */
+    Values copied() {
         return new Values(copy(buffer, null), type, width, width == 1 ? order : ByteOrder.nativeOrder());
+    }
+
+    /** The bits of an element of 16 or 32 bits. */
+    int bits(int index) {
+        if (buffer instanceof FloatBuffer floats) {
+            return Float.floatToRawIntBits(floats.get(index));
+        } else if (buffer instanceof ShortBuffer shorts) {
+            return shorts.get(index);
+        } else if (buffer instanceof ByteBuffer bytes) {
+            return type.bits() == Short.SIZE ? bytes.getShort(2 * index) : bytes.getInt(4 * index);
+        }
+        return ((IntBuffer) buffer).get(index);
+    }
+
+    /** Writes an element of 16 or 32 bits. */
+    void putBits(int index, int bits) {
+        if (buffer instanceof FloatBuffer floats) {
+            floats.put(index, Float.intBitsToFloat(bits));
+        } else if (buffer instanceof ShortBuffer shorts) {
+            shorts.put(index, (short) bits);
+        } else if (buffer instanceof IntBuffer ints) {
+            ints.put(index, bits);
+        } else if (type.bits() == Short.SIZE) {
+            ((ByteBuffer) buffer).putShort(2 * index, (short) bits);
+        } else {
+            ((ByteBuffer) buffer).putInt(4 * index, bits);
+        }
     }
 
     /** Copies all of a buffer into another of its kind, or for null into a new one. */

@@ -1,0 +1,43 @@
+package narrowcast;
+
+import java.nio.Buffer;
+import java.nio.ReadOnlyBufferException;
+
+/** Casts among F32, F16 and BF16 where the native library does not load, with its bits. */
+final class PortableCast {
+    private PortableCast() {
+    }
+
+    static boolean takes(DType type) {
+        return type == DType.F32 || type == DType.F16 || type == DType.BF16;
+    }
+
+    /** The caller has checked the types and the numbers of elements. */
+    static void cast(Values source, Values target, Options options) {
+        if (target.buffer.isReadOnly()) {
+            throw new ReadOnlyBufferException();
+        }
+        options.checkForFloats();
+        Values input = mayOverlap(source.buffer, target.buffer) ? source.copied() : source;
+        Codec from = source.type == DType.F32 ? null : Codec.of(source.type);
+        Codec to = target.type == DType.F32 ? null : Codec.of(target.type);
+        boolean saturates = options.overflow == Overflow.SATURATE;
+        for (int i = 0, count = (int) source.count(); i < count; i++) {
+            int bits = input.bits(i);
+            float x = from == null ? Float.intBitsToFloat(bits) : from.decode((short) bits);
+            if (from == to && (!saturates || !Float.isInfinite(x))) {
+                target.putBits(i, bits);
+            } else if (to != null) {
+                target.putBits(i, to.encode(x, options, options.offset + i));
+            } else {
+                boolean clamps = saturates && Float.isInfinite(x);
+                target.putBits(i, Float.floatToRawIntBits(clamps ? Math.copySign(Float.MAX_VALUE, x) : x));
+            }
+        }
+    }
+
+    /** Java shows neither a direct buffer's address nor the array behind some heap buffers. */
+    private static boolean mayOverlap(Buffer a, Buffer b) {
+        return a.hasArray() && b.hasArray() ? a.array() == b.array() : a.isDirect() == b.isDirect();
+    }
+}
