@@ -75,7 +75,10 @@ fn read_gguf(path: &Path) -> Result<(Entries, ImatrixFile)> {
     }
     let fields = header.fields.filter(|_| !entries.is_empty()).ok_or_else(no_imatrix)?;
     let dataset = match fields.get("imatrix.datasets") {
-        Some(Value::Array(_, names)) if let Some(Value::Text(name)) = names.first() => Some(name),
+        Some(Value::Array(_, names)) => match names.first() {
+            Some(Value::Text(name)) => Some(name),
+            _ => None,
+        },
         _ => None,
     };
     let chunks = if let Some(&Value::U32(count)) = fields.get("imatrix.chunk_count") {
