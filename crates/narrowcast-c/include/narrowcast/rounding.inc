@@ -1,4 +1,4 @@
-// Made by scripts/install-c from the source of the GPU kernels.
+// Generated from the GPU kernels' source by crates/narrowcast-c/tests/headers.rs.
 #ifdef __GNUC__
 #pragma GCC system_header
 #endif
@@ -85,6 +85,7 @@ NARROWCAST_FN nc_u32 nc_noise(nc_u64 key, nc_u64 index) {
     nc_u32 hash = nc_noise_pair(key, (nc_u32)(index >> 33), (nc_u32)(index >> 1));
     return index & 1 ? hash >> 16 : hash & 0xffff;
 }
+
 // Exact numbers in 64-bit integers: the way between any two types.
 
 enum { NARROWCAST_NC_FINITE, NARROWCAST_NC_INFINITE, NARROWCAST_NC_NAN };
@@ -220,93 +221,7 @@ NARROWCAST_FN nc_u64 nc_encode(nc_type type, nc_number x, int rounding, int over
     return type.is_float ? nc_encode_float(type, x, rounding, overflow, noise)
                          : nc_encode_integer(type, x, rounding, overflow, noise);
 }
-// Arithmetic on exact numbers. Operands have at most 48 bits. A result that 64 bits cannot hold is
-// rounded to odd, so that nc_encode still rounds it as it would the exact one.
 
-// A target that wraps has at most 16 bits, so it does not see multiples of 2^20.
-#define NARROWCAST_NC_WRAP_BITS 20
-
-NARROWCAST_FN nc_number nc_exact(float x) {
-    return nc_decode(NARROWCAST_NC_F32, nc_bits(x));
-}
-
-// Moves the leading bit up to the bit `top`. Zero gets an exponent below all others.
-NARROWCAST_FN nc_number nc_normalized(nc_number x, int top) {
-    if (x.significand == 0) return nc_finite(x.negative, 0, -10000);
-    int shift = nc_leading_zeros(x.significand) - (63 - top);
-    return nc_finite(x.negative, x.significand << shift, x.exponent - shift);
-}
-
-NARROWCAST_FN nc_number nc_product(nc_number a, nc_number b) {
-    bool negative = a.negative != b.negative;
-    nc_u64 significand = a.significand * b.significand;
-    if (a.kind == NARROWCAST_NC_NAN || b.kind == NARROWCAST_NC_NAN) return nc_nan(false, 0);
-    if (a.kind == NARROWCAST_NC_INFINITE || b.kind == NARROWCAST_NC_INFINITE) {
-        return significand ? nc_infinity(negative) : nc_nan(false, 0);
-    }
-    return nc_finite(negative, significand, a.exponent + b.exponent);
-}
-
-// The bits of x below 2^NARROWCAST_NC_WRAP_BITS.
-NARROWCAST_FN nc_number nc_wrapped(nc_number x) {
-    int kept = nc_max(NARROWCAST_NC_WRAP_BITS - x.exponent, 0);
-    nc_u64 mask = kept < 64 ? ((nc_u64)1 << kept) - 1 : ~(nc_u64)0;
-    return nc_finite(x.negative, x.significand & mask, NARROWCAST_NC_WRAP_BITS - kept);
-}
-
-NARROWCAST_FN nc_number nc_sum(nc_number a, nc_number b, int rounding, bool wraps) {
-    bool opposite = a.negative != b.negative;
-    if (a.kind == NARROWCAST_NC_NAN || b.kind == NARROWCAST_NC_NAN) return nc_nan(false, 0);
-    if (a.kind == NARROWCAST_NC_INFINITE) return b.kind == NARROWCAST_NC_INFINITE && opposite ? nc_nan(false, 0) : a;
-    if (b.kind == NARROWCAST_NC_INFINITE) return b;
-
-    nc_number large = nc_normalized(a, 62), small = nc_normalized(b, 62);
-    if (large.exponent != small.exponent ? large.exponent < small.exponent
-                                         : large.significand < small.significand) {
-        nc_number swapped = large;
-        large = small;
-        small = swapped;
-    }
-    // From 2^44 on, 64 bits no longer reach far enough below the point. One high bit stands for
-    // those that are dropped, and keeps the sum's sign.
-    if (wraps && large.exponent + 62 >= 44) {
-        large = nc_wrapped(large);
-        large.significand |= (nc_u64)2 << (NARROWCAST_NC_WRAP_BITS - large.exponent);
-        large = nc_normalized(large, 62);
-        small = nc_normalized(nc_wrapped(small), 62);
-    }
-    int gap = nc_min(large.exponent - small.exponent, 63);
-    nc_u64 aligned = small.significand >> gap;
-    aligned |= aligned << gap != small.significand;
-    nc_u64 sum = opposite ? large.significand - aligned : large.significand + aligned;
-    bool negative = opposite && sum == 0 ? rounding == NARROWCAST_NC_DOWN : large.negative != 0;
-    return nc_finite(negative, sum, large.exponent);
-}
-
-// b has at most 24 bits, and so has a if the target wraps.
-NARROWCAST_FN nc_number nc_quotient(nc_number a, nc_number b, bool wraps) {
-    bool negative = a.negative != b.negative;
-    if (a.kind == NARROWCAST_NC_NAN || b.kind == NARROWCAST_NC_NAN) return nc_nan(false, 0);
-    if (b.kind == NARROWCAST_NC_INFINITE) {
-        return a.kind == NARROWCAST_NC_INFINITE ? nc_nan(false, 0) : nc_finite(negative, 0, 0);
-    }
-    if (a.significand == 0) return b.significand ? nc_finite(negative, 0, 0) : nc_nan(false, 0);
-    if (a.kind == NARROWCAST_NC_INFINITE || b.significand == 0) return nc_infinity(negative);
-
-    b = nc_normalized(b, 23);
-    while (wraps && a.exponent > b.exponent + NARROWCAST_NC_WRAP_BITS) {
-        int step = nc_min(a.exponent - b.exponent - NARROWCAST_NC_WRAP_BITS, 32);
-        a.significand = (a.significand << step) % b.significand + b.significand;
-        a.exponent -= step;
-    }
-    // Two steps of long division give 40 and 22 bits.
-    a = nc_normalized(a, 63);
-    nc_u64 high = a.significand / b.significand;
-    nc_u64 rest = (a.significand - high * b.significand) << 22;
-    nc_u64 low = rest / b.significand;
-    nc_u64 odd = high << 22 | low | (low * b.significand != rest);
-    return nc_finite(negative, odd, a.exponent - b.exponent - 22);
-}
 // Conversions. Where f32 holds the source exactly, 32-bit shortcuts replace the exact numbers.
 // Their float arithmetic gives the same bits with or without contraction and subnormals.
 
@@ -450,6 +365,7 @@ NARROWCAST_FN nc_u64 nc_cast(nc_type from, nc_type to, nc_u64 code, int rounding
 NARROWCAST_FN nc_u32 nc_truncate_to_bf16(float x) {
     return nc_bits(x) >> 16;
 }
+
 // Math on the codes of bf16 and f16, correctly rounded to nearest-even. The sums are in fixed
 // point, to about 30 bits, so no compiler option changes them; a test of every input shows that
 // this is enough. "Qn" marks a value times 2^n.
@@ -566,6 +482,94 @@ NARROWCAST_FN nc_u32 nc_log(nc_type type, nc_u32 code) {
 NARROWCAST_FN nc_u32 nc_log2(nc_type type, nc_u32 code) {
     return nc_logarithm(type, code, (nc_u64)1 << 50, NARROWCAST_NC_LOG2_E_Q50);
 }
+
+// Arithmetic on exact numbers. Operands have at most 48 bits. A result that 64 bits cannot hold is
+// rounded to odd, so that nc_encode still rounds it as it would the exact one.
+
+// A target that wraps has at most 16 bits, so it does not see multiples of 2^20.
+#define NARROWCAST_NC_WRAP_BITS 20
+
+NARROWCAST_FN nc_number nc_exact(float x) {
+    return nc_decode(NARROWCAST_NC_F32, nc_bits(x));
+}
+
+// Moves the leading bit up to the bit `top`. Zero gets an exponent below all others.
+NARROWCAST_FN nc_number nc_normalized(nc_number x, int top) {
+    if (x.significand == 0) return nc_finite(x.negative, 0, -10000);
+    int shift = nc_leading_zeros(x.significand) - (63 - top);
+    return nc_finite(x.negative, x.significand << shift, x.exponent - shift);
+}
+
+NARROWCAST_FN nc_number nc_product(nc_number a, nc_number b) {
+    bool negative = a.negative != b.negative;
+    nc_u64 significand = a.significand * b.significand;
+    if (a.kind == NARROWCAST_NC_NAN || b.kind == NARROWCAST_NC_NAN) return nc_nan(false, 0);
+    if (a.kind == NARROWCAST_NC_INFINITE || b.kind == NARROWCAST_NC_INFINITE) {
+        return significand ? nc_infinity(negative) : nc_nan(false, 0);
+    }
+    return nc_finite(negative, significand, a.exponent + b.exponent);
+}
+
+// The bits of x below 2^NARROWCAST_NC_WRAP_BITS.
+NARROWCAST_FN nc_number nc_wrapped(nc_number x) {
+    int kept = nc_max(NARROWCAST_NC_WRAP_BITS - x.exponent, 0);
+    nc_u64 mask = kept < 64 ? ((nc_u64)1 << kept) - 1 : ~(nc_u64)0;
+    return nc_finite(x.negative, x.significand & mask, NARROWCAST_NC_WRAP_BITS - kept);
+}
+
+NARROWCAST_FN nc_number nc_sum(nc_number a, nc_number b, int rounding, bool wraps) {
+    bool opposite = a.negative != b.negative;
+    if (a.kind == NARROWCAST_NC_NAN || b.kind == NARROWCAST_NC_NAN) return nc_nan(false, 0);
+    if (a.kind == NARROWCAST_NC_INFINITE) return b.kind == NARROWCAST_NC_INFINITE && opposite ? nc_nan(false, 0) : a;
+    if (b.kind == NARROWCAST_NC_INFINITE) return b;
+
+    nc_number large = nc_normalized(a, 62), small = nc_normalized(b, 62);
+    if (large.exponent != small.exponent ? large.exponent < small.exponent
+                                         : large.significand < small.significand) {
+        nc_number swapped = large;
+        large = small;
+        small = swapped;
+    }
+    // From 2^44 on, 64 bits no longer reach far enough below the point. One high bit stands for
+    // those that are dropped, and keeps the sum's sign.
+    if (wraps && large.exponent + 62 >= 44) {
+        large = nc_wrapped(large);
+        large.significand |= (nc_u64)2 << (NARROWCAST_NC_WRAP_BITS - large.exponent);
+        large = nc_normalized(large, 62);
+        small = nc_normalized(nc_wrapped(small), 62);
+    }
+    int gap = nc_min(large.exponent - small.exponent, 63);
+    nc_u64 aligned = small.significand >> gap;
+    aligned |= aligned << gap != small.significand;
+    nc_u64 sum = opposite ? large.significand - aligned : large.significand + aligned;
+    bool negative = opposite && sum == 0 ? rounding == NARROWCAST_NC_DOWN : large.negative != 0;
+    return nc_finite(negative, sum, large.exponent);
+}
+
+// b has at most 24 bits, and so has a if the target wraps.
+NARROWCAST_FN nc_number nc_quotient(nc_number a, nc_number b, bool wraps) {
+    bool negative = a.negative != b.negative;
+    if (a.kind == NARROWCAST_NC_NAN || b.kind == NARROWCAST_NC_NAN) return nc_nan(false, 0);
+    if (b.kind == NARROWCAST_NC_INFINITE) {
+        return a.kind == NARROWCAST_NC_INFINITE ? nc_nan(false, 0) : nc_finite(negative, 0, 0);
+    }
+    if (a.significand == 0) return b.significand ? nc_finite(negative, 0, 0) : nc_nan(false, 0);
+    if (a.kind == NARROWCAST_NC_INFINITE || b.significand == 0) return nc_infinity(negative);
+
+    b = nc_normalized(b, 23);
+    while (wraps && a.exponent > b.exponent + NARROWCAST_NC_WRAP_BITS) {
+        int step = nc_min(a.exponent - b.exponent - NARROWCAST_NC_WRAP_BITS, 32);
+        a.significand = (a.significand << step) % b.significand + b.significand;
+        a.exponent -= step;
+    }
+    // Two steps of long division give 40 and 22 bits.
+    a = nc_normalized(a, 63);
+    nc_u64 high = a.significand / b.significand;
+    nc_u64 rest = (a.significand - high * b.significand) << 22;
+    nc_u64 low = rest / b.significand;
+    nc_u64 odd = high << 22 | low | (low * b.significand != rest);
+    return nc_finite(negative, odd, a.exponent - b.exponent - 22);
+}
 #undef NARROWCAST_NC_F64
 #undef NARROWCAST_NC_F32
 #undef NARROWCAST_NC_F16
@@ -594,10 +598,10 @@ NARROWCAST_FN nc_u32 nc_log2(nc_type type, nc_u32 code) {
 #undef NARROWCAST_NC_NOISE_KEY_STEP_0
 #undef NARROWCAST_NC_NOISE_MULTIPLIER_1
 #undef NARROWCAST_NC_NOISE_KEY_STEP_1
-#undef NARROWCAST_NC_WRAP_BITS
 #undef NARROWCAST_NC_F32_FRACTION
 #undef NARROWCAST_NC_F32_MAGNITUDE
 #undef NARROWCAST_NC_F32_INFINITY
 #undef NARROWCAST_NC_F32_NAN
 #undef NARROWCAST_NC_ONE_Q32
 #undef NARROWCAST_NC_TOP_BIT
+#undef NARROWCAST_NC_WRAP_BITS
