@@ -5,6 +5,8 @@ import java.nio.ReadOnlyBufferException;
 
 /** Casts among F32, F16 and BF16 where the native library does not load, with its bits. */
 final class PortableCast {
+    private static final int QUIET = 1 << 22;
+
     private PortableCast() {
     }
 
@@ -25,15 +27,15 @@ final class PortableCast {
         for (int i = 0, count = (int) source.count(); i < count; i++) {
             int bits = input.bits(i);
             float x = from == null ? Float.intBitsToFloat(bits) : from.decode((short) bits);
-            if (from == to && (!saturates || !Float.isInfinite(x))) {
-                target.putBits(i, bits);
-            } else if (to != null) {
-                target.putBits(i, to.encode(x, options, options.offset + i));
-            } else {
-                boolean clamps = saturates && Float.isInfinite(x);
-                target.putBits(i, Float.floatToRawIntBits(clamps ? Math.copySign(Float.MAX_VALUE, x) : x));
-            }
+            target.putBits(i, to == null ? bitsOf(x, saturates) : to.encode(x, options, options.offset + i));
         }
+    }
+
+    private static int bitsOf(float x, boolean saturates) {
+        if (saturates && Float.isInfinite(x)) {
+            return Float.floatToRawIntBits(Math.copySign(Float.MAX_VALUE, x));
+        }
+        return Float.floatToRawIntBits(x) | (Float.isNaN(x) ? QUIET : 0);
     }
 
     /** Java shows neither a direct buffer's address nor the array behind some heap buffers. */
