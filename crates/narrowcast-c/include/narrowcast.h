@@ -156,7 +156,7 @@ typedef struct narrowcast_options {
     narrowcast_overflow overflow;
     uint64_t seed;    /* of stochastic rounding */
     uint64_t offset;  /* the first element's index in a larger array, for stochastic rounding */
-    uint32_t threads; /* at most; 0 is one for each core */
+    uint32_t threads; /* at most; 0 is NARROWCAST_THREADS, OMP_NUM_THREADS or all cores */
     narrowcast_scale_rule scale_rule;
 } narrowcast_options;
 #define NARROWCAST_OPTIONS_INIT \

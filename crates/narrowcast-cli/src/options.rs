@@ -50,7 +50,7 @@ impl RoundingOptions {
 
 #[derive(clap::Args)]
 pub struct MachineOptions {
-    /// The most threads to use; 0 means one for each core
+    /// The most threads to use; 0 means NARROWCAST_THREADS, OMP_NUM_THREADS or all cores
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub threads: usize,
     /// Where to compute: cpu, opencl[:N] or cuda[:N]
@@ -74,12 +74,14 @@ pub struct SurveyOptions {
     /// Print everything as JSON
     #[arg(long)]
     pub json: bool,
-    /// The most threads to use; 0 means one for each core
+    /// The most threads to use; 0 means NARROWCAST_THREADS, OMP_NUM_THREADS or all cores
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub threads: usize,
 }
 
-/// The instruction set that `NARROWCAST_ISA` asks for, or the processor's best.
+/// The instruction set that `NARROWCAST_ISA` asks for, or the processor's best. Every command asks,
+/// so this also refuses a `NARROWCAST_THREADS` that the library would pass over.
 pub fn isa() -> Result<Isa> {
+    narrowcast::backend::threads_from_env()?;
     Ok(Isa::from_env()?)
 }

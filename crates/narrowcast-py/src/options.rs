@@ -106,11 +106,11 @@ impl Options {
 
     #[inline]
     pub fn with_threads(threads: Option<&Bound<'_, PyAny>>) -> Result<Self> {
-        let threads = argument(threads, "threads must be a positive integer, or None for all")?;
+        let threads = argument(threads, "threads must be a positive integer, or None")?;
         Ok(Self { threads, ..Self::default() })
     }
 
-    /// The library's count, in which 0 means all.
+    /// The library's count, in which 0 means the default.
     pub fn threads(&self) -> usize {
         self.threads.unwrap_or(0)
     }
@@ -139,14 +139,16 @@ macro_rules! configure {
 }
 pub(crate) use configure;
 
-/// The instruction set that `NARROWCAST_ISA` named at the first use, or the best one. A bad name
-/// fails each call and not the import, which the `narrowcast` command also goes through.
+/// The instruction set that `NARROWCAST_ISA` named at the first use, or the best one. A bad name,
+/// or a bad `NARROWCAST_THREADS`, fails each call and not the import, which the `narrowcast` command
+/// also goes through.
 #[inline]
 pub fn isa() -> Result<Isa> {
     static CHOSEN: OnceLock<Isa> = OnceLock::new();
     if let Some(&isa) = CHOSEN.get() {
         return Ok(isa);
     }
+    narrowcast::backend::threads_from_env()?;
     let isa = Isa::from_env()?;
     Ok(*CHOSEN.get_or_init(|| isa))
 }

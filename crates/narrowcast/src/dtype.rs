@@ -5,7 +5,6 @@ use std::str::FromStr;
 
 use narrowcast_core::{Format, Overflow};
 
-use crate::element::element;
 use crate::error::{Error, Result, ensure, error, list};
 
 #[derive(Clone, Copy)]
@@ -62,7 +61,17 @@ macro_rules! dtypes {
             }
         }
 
-        $($(element!($rust => $variant);)?)*
+        /// Calls `$then!(type => variant)` for each Rust type that has a `DType`.
+        macro_rules! for_each_element {
+            ($then:ident) => {
+                $($($then!($rust => $variant);)?)*
+                #[cfg(feature = "half")]
+                $then!(half::f16 => F16);
+                #[cfg(feature = "half")]
+                $then!(half::bf16 => Bf16);
+            };
+        }
+        pub(crate) use for_each_element;
     };
 }
 

@@ -12,7 +12,7 @@ import java.util.concurrent.atomic.AtomicLong;
  * operation throw an IllegalArgumentException.
  */
 public final class Options {
-    /** Nearest-even, standard overflow, the scheme's own scale rule, and every core. */
+    /** Nearest-even, standard overflow, the scheme's own scale rule, and the default threads. */
     public static final Options DEFAULT =
             new Options(Rounding.NEAREST_EVEN, Overflow.STANDARD, null, null, 0, 0);
 

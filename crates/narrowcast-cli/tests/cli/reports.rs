@@ -270,3 +270,22 @@ fn info_and_completions_describe_this_program() {
         assert_mentions(&scratch.ok(&format!("completions {shell}")), &["scale-rule"]);
     }
 }
+
+#[test]
+fn the_environment_sets_the_default_threads() {
+    let scratch = Scratch::new();
+    let info = |own, open_mp| {
+        let variables = [("NARROWCAST_THREADS", own), ("OMP_NUM_THREADS", open_mp)];
+        finish(scratch.command("info --json").envs(variables))
+    };
+    let cores = std::thread::available_parallelism().unwrap().get();
+    for (own, open_mp, expected) in
+        [("3", "5", 3), ("", "5,2", 5), ("0", "1", cores), ("", "auto", cores), ("", "", cores)]
+    {
+        let info: serde_json::Value = serde_json::from_str(&info(own, open_mp).stdout).unwrap();
+        assert_eq!(info["threads"], expected, "{own:?} and {open_mp:?}");
+    }
+    let refused = info("many", "1");
+    assert_eq!(refused.status, 2);
+    assert_mentions(&refused.stderr, &["NARROWCAST_THREADS", "many"]);
+}

@@ -1,36 +1,14 @@
 //! Reads a weight's codes and scales into the order in which the library has them.
 
-use narrowcast::backend::{Groups, Scales, fields};
+use narrowcast::backend::{Groups, fields};
 use narrowcast::{Cast, DType, Isa, View};
-use serde::{Deserialize, Serialize};
 
 use super::schemes::{codes_of, scale_cell, scales_of};
-use super::{Scaling, gguf, tiled};
+use super::{Packing, Scaling, gguf, tiled};
 use crate::Result;
 use crate::container::reader::{Files, bytes_of, grown, scratch};
 use crate::container::{Encoding, Stored};
 use crate::tile::Tile;
-
-/// How a file's order of the bytes differs from the library's. By default it does not.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Arrangement {
-    pub packing: Packing,
-    /// Whether the scales lie in the tiles of [`tiled`].
-    pub is_tiled: bool,
-    /// Whether the weight's last two axes are those of the codes, exchanged.
-    pub is_transposed: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Packing {
-    #[default]
-    Library,
-    /// Pairs of FP4, with the even element in the high nibble.
-    EvenHigh,
-    /// Integers of this many bits, plus half their range, in 32-bit words from the lowest bits up.
-    /// Zero points in words are packed alike, but down the columns.
-    Words(usize),
-}
 
 /// One thread's open files, and the library's arrays for the tile that it read last.
 #[derive(Default)]
@@ -163,35 +141,4 @@ fn unpack_zeros(stored: &Stored, bits: usize, cells: &Tile, files: &mut Files) -
         (field as u8).wrapping_sub(1 << (bits - 1))
     };
     Ok((0..cells.len()).map(zero).collect())
-}
-
-impl Scaling {
-    /// Whether the scales are a tensor whose bytes the library takes as they are.
-    pub fn holds_library_scales(&self) -> bool {
-        let is_single = self.scheme.definition().scales == Scales::Single;
-        let is_taken = |scales: &Stored| !is_single || scales.encoding.is_wide_float();
-        self.scales.as_ref().is_some_and(is_taken)
-            && self.zero_points.is_none()
-            && !self.arrangement.is_tiled
-    }
-
-    /// The type in which the library gets the scales.
-    pub fn scale_dtype(&self) -> DType {
-        match (self.scheme.definition().scales.dtype(), &self.scales) {
-            (DType::F32, Some(scales)) if self.holds_library_scales() => scales.read_as(),
-            (DType::E8M0, _) => DType::U8,
-            (dtype, _) => dtype,
-        }
-    }
-
-    /// Whether each matrix of the weight is a quantized tensor of its own.
-    pub fn is_stack(&self) -> bool {
-        let definition = self.scheme.definition();
-        let exceeds = |part: &Option<Stored>, one| part.as_ref().is_some_and(|it| it.len() > one);
-        match definition.groups {
-            Groups::Tiles(_) => self.shape.len() > 2,
-            Groups::Tensor => exceeds(&self.scales, definition.record_len()),
-            _ => exceeds(&self.global_scale, 1),
-        }
-    }
 }

@@ -3,10 +3,9 @@
 use std::collections::{HashMap, HashSet};
 
 use narrowcast::DType;
-use serde_json::Value;
 
-use super::{LAYOUTS, Scaling, Weight, describes_quantization, strays};
-use crate::container::{Header, Stored, gguf};
+use super::{LAYOUTS, Neighbours, Scaling, Weight, describes_quantization, strays};
+use crate::container::{Header, Stored};
 use crate::{Error, Monitor, Result};
 
 /// What is known of a model beside its headers.
@@ -17,25 +16,6 @@ pub struct Context<'a> {
     /// The narrow type whose tensors the user calls plain numbers.
     pub plain_type: Option<DType>,
     pub monitor: &'a Monitor,
-}
-
-/// A model's tensors by name, and what its files' metadata says of quantization.
-pub struct Neighbours<'a> {
-    tensors: HashMap<&'a str, &'a Stored>,
-    metadata: HashMap<&'a str, Value>,
-    /// What a GGUF file calls its model.
-    pub architecture: Option<&'a str>,
-}
-
-impl<'a> Neighbours<'a> {
-    pub fn get(&self, stem: &str, ending: &str) -> Option<&'a Stored> {
-        self.tensors.get(&*[stem, ending].concat()).copied()
-    }
-
-    /// An entry as JSON, which is null if the entry is not JSON.
-    pub fn metadata(&self, key: &str) -> Option<&Value> {
-        self.metadata.get(key)
-    }
 }
 
 /// Which tensors belong together. By default none do.
@@ -50,17 +30,7 @@ impl Assembly {
     /// Refuses codes that cannot be decoded, and those that only may have a scale.
     pub fn new(headers: &[&Header], context: Context) -> Result<Self> {
         let tensors = || headers.iter().flat_map(|header| &header.tensors);
-        let metadata = headers.iter().flat_map(|header| header.metadata.iter().flatten());
-        let neighbours = Neighbours {
-            architecture: metadata
-                .clone()
-                .find(|(key, _)| *key == gguf::ARCHITECTURE_KEY)
-                .map(|(_, name)| &**name),
-            tensors: tensors().map(|tensor| (&*tensor.name, tensor)).collect(),
-            metadata: (metadata.clone().filter(|(key, _)| describes_quantization(key)))
-                .map(|(key, text)| (&**key, serde_json::from_str(text).unwrap_or_default()))
-                .collect(),
-        };
+        let neighbours = Neighbours::new(headers);
         let mut assembly = Self::default();
         for layout in LAYOUTS {
             for tensor in tensors() {
@@ -89,6 +59,7 @@ impl Assembly {
         for tensor in tensors().filter(|tensor| !assembly.claims(tensor)) {
             refuse_orphan(tensor, &neighbours, context.is_declared_quantized)?;
         }
+        let metadata = headers.iter().flat_map(|header| header.metadata.iter().flatten());
         let described = metadata
             .filter(|(key, text)| describes_quantization(key) && !is_denial(text))
             .map(|(key, _)| &**key)

@@ -12,9 +12,12 @@ pub mod gguf;
 mod gpt_oss;
 mod mistral;
 mod modelopt;
+mod neighbours;
 mod parts;
+mod reader;
 mod rearranged;
 pub mod saved;
+mod scaling;
 pub mod schemes;
 mod strays;
 mod tiled;
@@ -26,9 +29,12 @@ use std::fmt;
 
 use serde_json::Value;
 
-pub use self::arrangement::{Arrangement, Arrays, Packing};
-pub use self::assemble::{Assembly, Context, Neighbours};
-pub use self::weight::{Reader, Scaling, Weight};
+pub use self::arrangement::Arrays;
+pub use self::assemble::{Assembly, Context};
+pub use self::neighbours::Neighbours;
+pub use self::reader::Reader;
+pub use self::scaling::{Arrangement, Packing, Scaling};
+pub use self::weight::Weight;
 pub use self::writer::{QuantizedTile, QuantizedWeight, WritePart, Writer};
 use crate::container::Stored;
 use crate::{Error, Result};

@@ -4,7 +4,8 @@
 use narrowcast::DType;
 use serde_json::Value;
 
-use super::parts::{NVFP4_WITH_FACTOR, Parts};
+use super::parts::Parts;
+use super::schemes::NVFP4_WITH_FACTOR;
 use super::{Layout, Neighbours, Scaling, SideFile};
 use crate::Result;
 use crate::container::Stored;

@@ -3,19 +3,11 @@
 use narrowcast::backend::{Codes, Definition, Groups, Scales};
 use narrowcast::{DType, Scheme};
 
-use super::arrangement::Arrangement;
 use super::schemes::scales_of;
-use super::{Layout, Scaling, tiled};
+use super::{Arrangement, Layout, Scaling, tiled};
 use crate::Result;
 use crate::container::Stored;
 use crate::tile::Tile;
-
-/// FP4 with a scale for each 16, and a factor for all where `nvfp4` has a divisor.
-pub const NVFP4_WITH_FACTOR: Scheme = Scheme::Other(Definition::new(
-    Codes::Elements(DType::E2M1Packed),
-    Groups::Runs(16),
-    Scales::TimesGlobal,
-));
 
 /// The tensors that may hold a weight.
 #[derive(Clone)]

@@ -1,46 +1,22 @@
 //! A weight whose values lie otherwise in its files: in another order or shape, or in several
 //! tensors. They are put in place tile by tile, as they are read.
 
-use narrowcast::{Cast, DType, Isa, Layout, View, ViewMut};
-use serde::{Deserialize, Serialize};
+use narrowcast::DType;
 
-use super::{Reader, Weight};
+use super::weight::{Rearranged, Rule, Weight};
 use crate::Result;
-use crate::container::reader::{bytes_of, grown, scratch};
 use crate::container::{Encoding, Source, Stored};
 use crate::tile::Tile;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Rearranged {
-    pub shape: Vec<usize>,
-    /// They all have one format.
-    pub sources: Vec<Weight>,
-    rule: Rule,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-enum Rule {
-    /// In each group of so many rows, those of the first half alternate with those of the second.
-    Interleaved(usize),
-    /// Each source is a matrix of the stack.
-    Stacked,
-    /// The rows of each matrix, from this one on.
-    RowsFrom(usize),
-    /// The source is a vector of blocks of so many values.
-    Reshaped(usize),
-    /// No file holds them.
-    Computed(Vec<f32>),
-}
-
 /// A tile of a source, and its place in the tile that is read. The figures count elements.
-struct Piece {
-    source: usize,
-    tile: Tile,
-    offset: usize,
+pub(super) struct Piece {
+    pub source: usize,
+    pub tile: Tile,
+    pub offset: usize,
     /// 2 if it fills every other row.
-    row_step: usize,
+    pub row_step: usize,
     /// What is needed of a vector that is read in whole blocks.
-    needed: Option<std::ops::Range<usize>>,
+    pub needed: Option<std::ops::Range<usize>>,
 }
 
 impl Weight {
@@ -100,15 +76,7 @@ impl Weight {
 }
 
 impl Rearranged {
-    /// `None` if it can be read in any tiles, and as one axis.
-    pub(super) fn grain(&self) -> Option<[usize; 2]> {
-        match self.rule {
-            Rule::Reshaped(_) | Rule::Computed(_) => None,
-            _ => self.sources[0].grain().or(Some([1, 1])),
-        }
-    }
-
-    fn pieces(&self, tile: &Tile) -> Vec<Piece> {
+    pub(super) fn pieces(&self, tile: &Tile) -> Vec<Piece> {
         let piece =
             |source, tile, offset| Piece { source, tile, offset, row_step: 1, needed: None };
         let row_len: usize = tile.shape[1.min(tile.shape.len())..].iter().product();
@@ -155,36 +123,5 @@ impl Rearranged {
             }
             Rule::Computed(_) => Vec::new(),
         }
-    }
-
-    /// Fills `bytes` with a tile, and gives their type. `widest` is that of decoded values.
-    pub(super) fn read(
-        &self,
-        reader: &mut Reader,
-        widest: DType,
-        tile: &Tile,
-        isa: Isa,
-        bytes: &mut Vec<u8>,
-    ) -> Result<DType> {
-        let mut dtype = DType::F32;
-        if let Rule::Computed(values) = &self.rule {
-            let values = View::new(&values[tile.origin[0]..][..tile.len()], &tile.shape)?;
-            Cast::new().threads(1).run(&values, &mut scratch(bytes, dtype, &tile.shape)?)?;
-        }
-        for Piece { source, tile: own, offset, row_step, needed } in self.pieces(tile) {
-            let mut view = reader.read_at_most(widest, &self.sources[source], &own, isa)?;
-            if let Some(needed) = needed {
-                view = view.slice(0, needed, 1)?;
-            }
-            dtype = view.dtype();
-            let shape = view.shape();
-            let stride = |axis: usize| shape[axis + 1..].iter().product::<usize>() as isize;
-            let mut strides = Vec::from_iter((0..shape.len()).map(stride));
-            strides[0] *= row_step as isize;
-            let place = &mut grown(bytes, bytes_of(dtype, tile.len()))?[bytes_of(dtype, offset)..];
-            let layout = Layout::with_strides(dtype, shape, strides, 0)?;
-            ViewMut::with_layout(place, layout)?.copy_from(&view)?;
-        }
-        Ok(dtype)
     }
 }

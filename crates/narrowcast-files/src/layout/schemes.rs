@@ -1,6 +1,6 @@
 //! Where a tile of a weight lies in the library's arrays of codes and scales.
 
-use narrowcast::backend::Groups;
+use narrowcast::backend::{Codes, Definition, Groups, Scales};
 use narrowcast::{DType, Scheme};
 
 use crate::tile::Tile;
@@ -10,6 +10,13 @@ pub const FP8_BLOCK_SIDE: usize = 128;
 
 /// The length of a cell that spans its axis.
 pub const WHOLE_AXIS: usize = usize::MAX;
+
+/// FP4 with a scale for each 16, and a factor for all where `nvfp4` has a divisor.
+pub const NVFP4_WITH_FACTOR: Scheme = Scheme::Other(Definition::new(
+    Codes::Elements(DType::E2M1Packed),
+    Groups::Runs(16),
+    Scales::TimesGlobal,
+));
 
 pub fn is_fp4(scheme: Scheme) -> bool {
     scheme.definition().codes.element() == DType::E2M1Packed

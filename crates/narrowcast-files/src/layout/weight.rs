@@ -1,17 +1,12 @@
-//! A tensor as a model sees it, and how it is read.
+//! A tensor as a model sees it, and the tiles in which it can be read.
 
-use narrowcast::backend::Groups;
-use narrowcast::{Cast, DType, Dequantize, Isa, Scheme, View, ViewMut};
+use narrowcast::Scheme;
 use serde::{Deserialize, Serialize};
 
-use super::arrangement::{Arrangement, Arrays, Packing};
-use super::parts::NVFP4_WITH_FACTOR;
-use super::rearranged::Rearranged;
-use super::schemes::{WHOLE_AXIS, scale_cell};
-use crate::container::reader::{bytes_of, grown, scratch};
+use super::schemes::{NVFP4_WITH_FACTOR, WHOLE_AXIS, scale_cell};
+use super::{Packing, Scaling};
 use crate::container::{Encoding, Stored};
-use crate::tile::{Tile, Tiling};
-use crate::{Result, serde_with};
+use crate::tile::Tiling;
 
 /// The rows of a tile whose file holds it column by column, so that each read is worth its call.
 const TALL_TILE: usize = 512;
@@ -25,53 +20,36 @@ pub struct Weight {
     pub rearranged: Option<Box<Rearranged>>,
 }
 
-/// What makes a tensor of codes a quantized tensor of the library's.
+/// Where the values of a weight come from, if they lie otherwise in its files.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Scaling {
-    #[serde(with = "serde_with::name")]
-    pub scheme: Scheme,
-    /// The name and the shape of the decoded weight.
-    pub name: String,
+pub struct Rearranged {
     pub shape: Vec<usize>,
-    pub arrangement: Arrangement,
-    /// `None` where GGUF's blocks hold them.
-    pub scales: Option<Stored>,
-    /// One, or one for each matrix. Without it, the global scale is 1.
-    pub global_scale: Option<Stored>,
-    pub zero_points: Option<Stored>,
-    /// A tensor that only describes the others.
-    pub marker: Option<Stored>,
+    /// They all have one format.
+    pub sources: Vec<Weight>,
+    pub(super) rule: Rule,
 }
 
-impl Scaling {
-    /// The tensors that belong to the codes.
-    pub fn parts(&self) -> impl Iterator<Item = &Stored> {
-        [&self.scales, &self.global_scale, &self.zero_points, &self.marker].into_iter().flatten()
-    }
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) enum Rule {
+    /// In each group of so many rows, those of the first half alternate with those of the second.
+    Interleaved(usize),
+    /// Each source is a matrix of the stack.
+    Stacked,
+    /// The rows of each matrix, from this one on.
+    RowsFrom(usize),
+    /// The source is a vector of blocks of so many values.
+    Reshaped(usize),
+    /// No file holds them.
+    Computed(Vec<f32>),
+}
 
-    /// Cuts a tile into the quantized tensors that it holds parts of, in row-major order.
-    fn pieces(&self, tile: &Tile) -> Vec<Tile> {
-        let mut pieces = vec![tile.clone()];
-        let rank = tile.shape.len();
-        let mut cut = |axis: usize, step: usize| {
-            for mut piece in std::mem::take(&mut pieces) {
-                let end = piece.origin[axis] + piece.shape[axis];
-                while piece.origin[axis] < end {
-                    let at = piece.origin[axis];
-                    piece.shape[axis] = (step - at % step).min(end - at);
-                    pieces.push(piece.clone());
-                    piece.origin[axis] += piece.shape[axis];
-                }
-            }
-        };
-        if self.is_stack() {
-            (0..rank - 2).for_each(|axis| cut(axis, 1));
+impl Rearranged {
+    /// `None` if it can be read in any tiles, and as one axis.
+    fn grain(&self) -> Option<[usize; 2]> {
+        match self.rule {
+            Rule::Reshaped(_) | Rule::Computed(_) => None,
+            _ => self.sources[0].grain().or(Some([1, 1])),
         }
-        // The library counts its tiles from the first row that it is given.
-        if let Groups::Tiles([rows, _]) = self.scheme.definition().groups {
-            cut(rank - 2, rows);
-        }
-        pieces
     }
 }
 
@@ -137,7 +115,7 @@ impl Weight {
     }
 
     /// The rows and columns that a tile must not cut through.
-    pub(super) fn grain(&self) -> Option<[usize; 2]> {
+    fn grain(&self) -> Option<[usize; 2]> {
         if let Some(rearranged) = &self.rearranged {
             return rearranged.grain();
         }
@@ -158,7 +136,7 @@ impl Weight {
         })
     }
 
-    /// What a [`Reader`] holds for each element of a tile.
+    /// What a reader holds for each element of a tile.
     fn reading_bytes(&self) -> usize {
         let stored = self.data.encoding.bits().div_ceil(8) as usize;
         let is_decoded = self.scaling.is_some() || self.data.encoding.is_narrow_float();
@@ -203,90 +181,4 @@ fn common_multiple(a: usize, b: usize) -> usize {
         (divisor, rest) = (rest, divisor % rest);
     }
     (a / divisor).saturating_mul(b)
-}
-
-/// One thread's means to read a [`Weight`].
-#[derive(Default)]
-pub struct Reader {
-    arrays: Arrays,
-    values: Vec<u8>,
-    rearranged: Vec<u8>,
-}
-
-impl Reader {
-    /// Reads a tile. Scaled values are decoded to f64, which holds a code times its scales exactly,
-    /// and NVFP4's quotient so nearly that a later rounding cannot tell. GGUF defines its blocks'
-    /// values in f32.
-    pub fn read(&mut self, weight: &Weight, tile: &Tile, isa: Isa) -> Result<View<'_>> {
-        let is_only_blocks = weight.scaling.as_ref().is_some_and(|it| it.parts().next().is_none());
-        self.read_at_most(if is_only_blocks { DType::F32 } else { DType::F64 }, weight, tile, isa)
-    }
-
-    /// As `read`, but decoded values are rounded to f32, which is the widest type to be quantized.
-    pub fn read_to_quantize(&mut self, weight: &Weight, tile: &Tile, isa: Isa) -> Result<View<'_>> {
-        self.read_at_most(DType::F32, weight, tile, isa)
-    }
-
-    pub(super) fn read_at_most(
-        &mut self,
-        widest: DType,
-        weight: &Weight,
-        tile: &Tile,
-        isa: Isa,
-    ) -> Result<View<'_>> {
-        if let Some(rearranged) = &weight.rearranged {
-            let mut bytes = std::mem::take(&mut self.rearranged);
-            let dtype = rearranged.read(self, widest, tile, isa, &mut bytes)?;
-            self.rearranged = bytes;
-            let bytes = &self.rearranged[..bytes_of(dtype, tile.len())];
-            return Ok(View::from_bytes(bytes, dtype, &tile.shape)?);
-        }
-        let Self { arrays, values, .. } = self;
-        let dtype = if let Some(scaling) = &weight.scaling {
-            let bytes = grown(values, bytes_of(widest, tile.len()))?;
-            decode(arrays, (&weight.data, scaling), tile, isa, (widest, bytes))?;
-            widest
-        } else {
-            let view = arrays.files.read(&weight.data, tile, &mut arrays.codes)?;
-            // Plain FP8 is quantized from f32 too.
-            let is_widened = widest == DType::F32 && view.dtype().bits() <= 8;
-            if weight.data.strides.is_none() && !is_widened {
-                return Ok(view);
-            }
-            // A copy transposes within the cache. Measuring, with its fixed order, cannot.
-            let mut copy =
-                scratch(values, if is_widened { widest } else { view.dtype() }, &tile.shape)?;
-            match is_widened {
-                true => Cast::new().threads(1).isa(isa).run(&view, &mut copy)?,
-                false => _ = copy.copy_from(&view)?,
-            }
-            copy.dtype()
-        };
-        Ok(View::from_bytes(&values[..bytes_of(dtype, tile.len())], dtype, &tile.shape)?)
-    }
-}
-
-fn decode(
-    arrays: &mut Arrays,
-    (data, scaling): (&Stored, &Scaling),
-    tile: &Tile,
-    isa: Isa,
-    (dtype, mut values): (DType, &mut [u8]),
-) -> Result<()> {
-    let rank = tile.shape.len();
-    for mut piece in scaling.pieces(tile) {
-        let bytes = values.split_off_mut(..bytes_of(dtype, piece.len()));
-        let first_axis = if scaling.is_stack() { rank - 2 } else { 0 };
-        let bytes = bytes.expect("the pieces make up the tile");
-        let mut target = ViewMut::from_bytes(bytes, dtype, &piece.shape[first_axis..])?;
-        if scaling.arrangement.is_transposed {
-            (piece, target) = (piece.transposed(), target.transpose(rank - 2, rank - 1)?);
-        }
-        arrays.read(data, scaling, &piece, isa)?;
-        let global = arrays.global_scale(scaling, piece.origin.first().copied().unwrap_or(0))?;
-        let job = Dequantize::new(scaling.scheme).threads(1).isa(isa);
-        let [codes, scales] = arrays.views(scaling, target.shape())?;
-        global.into_iter().fold(job, Dequantize::global_scale).run(&codes, &scales, &mut target)?;
-    }
-    Ok(())
 }

@@ -1,15 +1,53 @@
 //! Tasks on threads.
 
-/// The threads that an operation uses on a large input unless it is told otherwise.
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::error::{Result, error};
+
+/// The most threads that an operation uses on a large input unless it is told otherwise.
+///
+/// That is `NARROWCAST_THREADS`, or else `OMP_NUM_THREADS`, or else one for each core. A process
+/// reads the variables once, and passes over one that holds no count.
 ///
 /// ```
 /// assert!(narrowcast::available_threads() >= 1);
 /// ```
 pub fn available_threads() -> usize {
-    #[cfg(feature = "threads")]
-    return pool::size();
-    #[cfg(not(feature = "threads"))]
-    1
+    /// A process's id above its count. A forked worker may set a count of its own.
+    static FOUND: AtomicU64 = AtomicU64::new(0);
+    if cfg!(any(not(feature = "threads"), target_family = "wasm")) {
+        return 1;
+    }
+    let (process, found) = (u64::from(std::process::id()), FOUND.load(Ordering::Relaxed));
+    if found >> 32 == process {
+        return found as u32 as usize;
+    }
+    // OpenMP lists a count for each level of nesting.
+    let open_mp = || std::env::var("OMP_NUM_THREADS").ok()?.split(',').next()?.trim().parse().ok();
+    let count = match threads_from_env().ok().flatten().or_else(open_mp) {
+        None | Some(0) => cores() as u32,
+        Some(count) => count,
+    };
+    FOUND.store(process << 32 | u64::from(count), Ordering::Relaxed);
+    count as usize
+}
+
+/// The count in `NARROWCAST_THREADS`, where 0 means one for each core.
+///
+/// # Errors
+///
+/// Fails if the variable holds something else.
+pub fn threads_from_env() -> Result<Option<u32>> {
+    let Some(text) = std::env::var_os("NARROWCAST_THREADS").filter(|text| !text.is_empty()) else {
+        return Ok(None);
+    };
+    text.to_string_lossy().trim().parse().map(Some).map_err(|_| {
+        error!(Option, "NARROWCAST_THREADS is {text:?}; set it to a number of threads, or unset it")
+    })
+}
+
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, std::num::NonZero::get)
 }
 
 /// Below this many elements for each thread, waking one costs more than it saves.
@@ -18,7 +56,7 @@ const ELEMENTS_PER_THREAD: usize = 1 << 18;
 /// Jobs of fewer elements stay on the caller's thread.
 pub(super) const THREADED: usize = 2 * ELEMENTS_PER_THREAD;
 
-/// How many threads to give `len` elements, where the caller asked for `threads`, or 0 for all.
+/// How many threads to give `len` elements, where the caller asked for `threads`, or 0 for the default.
 pub(super) fn workers(threads: usize, len: usize) -> usize {
     match len / ELEMENTS_PER_THREAD {
         0 | 1 => 1,
@@ -56,7 +94,6 @@ pub(super) fn in_order<T: Send, R: Send>(
 
 #[cfg(feature = "threads")]
 mod pool {
-    use std::num::NonZero;
     use std::sync::OnceLock;
 
     use rayon_core::{Scope, ThreadPool, ThreadPoolBuilder};
@@ -69,11 +106,6 @@ mod pool {
         child: OnceLock<Box<Pool>>,
     }
 
-    pub fn size() -> usize {
-        static SIZE: OnceLock<usize> = OnceLock::new();
-        *SIZE.get_or_init(|| std::thread::available_parallelism().map_or(1, NonZero::get))
-    }
-
     fn current() -> Option<&'static ThreadPool> {
         static FIRST: OnceLock<Box<Pool>> = OnceLock::new();
         let (process, mut link) = (std::process::id(), &FIRST);
@@ -83,7 +115,7 @@ mod pool {
                 Some(pool) => link = &pool.child,
                 // Built before it is stored, so that a fork meanwhile finds no lock held.
                 None => {
-                    let builder = ThreadPoolBuilder::new().num_threads((size() - 1).max(1));
+                    let builder = ThreadPoolBuilder::new().num_threads((super::cores() - 1).max(1));
                     let threads =
                         builder.thread_name(|index| format!("narrowcast-{index}")).build().ok();
                     let _ = link.set(Box::new(Pool { process, threads, child: OnceLock::new() }));

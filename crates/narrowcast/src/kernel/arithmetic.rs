@@ -8,18 +8,9 @@ use narrowcast_core::Rounding;
 use narrowcast_core::raw::{to_odd, two_sum};
 
 use super::bounds::{Analysis, Method, TurningPoints};
-use super::{Factor, Recipe};
+use super::{Factor, Operation, Recipe};
 use crate::dtype::DType;
 use crate::simd::{is_portable, rarely};
-
-/// A special kernel names the operations that it serves, so that a new one takes the general kernels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Operation {
-    Add,
-    Subtract,
-    Multiply,
-    Divide,
-}
 
 /// The arithmetic of a recipe.
 #[derive(Clone, Copy)]

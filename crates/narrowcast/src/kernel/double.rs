@@ -10,12 +10,11 @@ use super::arithmetic::{low_bits, nearest, truncated};
 use super::bounds::{Method, TurningPoints};
 use super::decode::{Decode, Decoder, FromAny};
 use super::encode::{Encode, ToAny, no_nan, surely_finite};
-use super::fma::{Fused, addend_input};
+use super::exact::{self, avoids};
 use super::integer::{IntegerRange, limits, store_long};
 use super::round::{whole_doubles, widen};
-use super::single::avoids;
-use super::step::{Inputs, Step, Widths};
-use super::{Kernel, Operation, exact};
+use super::step::{Inputs, Step, Widths, addend_input};
+use super::{Kernel, Operation};
 use crate::dtype::DType;
 use crate::simd::{Doubles, Input, Output, Singles, Width, each, load, rarely};
 
@@ -40,7 +39,8 @@ impl Step for InF64 {
 
     #[inline(always)]
     fn widths(kernel: &Kernel<'_>) -> Widths {
-        <Fused>::widths(kernel)
+        let operands = each!(i in [0, 1, 2] => FromAny::width(&kernel.decoders[i]));
+        Widths::of_operands(operands, ToAny::width(&kernel.encoder))
     }
 
     #[cfg_attr(optimized, inline(always))]

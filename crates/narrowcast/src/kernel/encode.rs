@@ -4,8 +4,8 @@ use fearless_simd::prelude::*;
 use narrowcast_core::{Format, Rounding};
 
 use super::encoder::{Encoder, Kind};
-use super::integer::ToInteger;
-use super::round::{Carry, lower, pair, saturated, upper};
+use super::integer::{ROUNDS_TO_INTEGER, store_low_bits};
+use super::round::{Carry, lower, pair, saturated, upper, whole_singles};
 use crate::simd::{Output, Singles, Width, each, narrow_f16, pack, rarely};
 
 const FRACTION: u32 = Format::F32.fraction_bits();
@@ -36,13 +36,13 @@ pub(super) trait Encode {
 macro_rules! encoder {
     ([$($generics:tt)*] $name:ty, $bits:expr,
      |$simd:ident, $encoder:pat_param, $values:pat_param, $numbers:pat_param, $noise:pat_param, $out:ident| $body:expr) => {
-        impl<$($generics)*> $crate::kernel::encode::Encode for $name {
+        impl<$($generics)*> Encode for $name {
             const BITS: Option<usize> = $bits;
 
             #[cfg_attr(optimized, inline(always))]
             fn store<S: Simd>(
                 $simd: S,
-                $encoder: &$crate::kernel::encoder::Encoder,
+                $encoder: &Encoder,
                 $values: Singles<S>,
                 $numbers: bool,
                 $noise: &[u8],
@@ -53,7 +53,6 @@ macro_rules! encoder {
         }
     };
 }
-pub(super) use encoder;
 
 #[cfg_attr(optimized, inline(always))]
 pub(super) fn no_nan<S: Simd>([a, b, c, d]: Singles<S>) -> bool {
@@ -118,6 +117,30 @@ encoder!([] ToF32, Some(32), |simd, encoder, mut values, numbers, _, out| {
 pub(super) struct ToLanes;
 
 encoder!([] ToLanes, Some(32), |simd, _, values, _, _, out| out.store(simd, values));
+
+/// An integer of 8 or 16 bits.
+pub(super) struct ToInteger;
+
+encoder!([] ToInteger, None, |simd, encoder, mut values, numbers, noise, out| {
+    const SPAN: f32 = 65536.0;
+    if !numbers {
+        values = each!(i in 4 => values[i].is_nan().select(S::f32s::splat(simd, 0.0), values[i]));
+    }
+    // The limits and the span are whole numbers, so it is the same to round before or after this.
+    let clamped = each!(i in 4 => values[i].max(encoder.range[0]).min(encoder.range[1]));
+    let mut values = match encoder.wraps {
+        false => clamped,
+        true => each!(i in 4 => {
+            let wrapped = (values[i] * (1.0 / SPAN)).trunc().mul_add(-SPAN, values[i]);
+            values[i].is_infinite().select(clamped[i], wrapped)
+        }),
+    };
+    if !matches!(encoder.rounding, Rounding::NearestEven) {
+        values = whole_singles(simd, values, encoder.rounding, noise);
+    }
+    let sums = each!(i in 4 => (values[i] + ROUNDS_TO_INTEGER).bitcast());
+    store_low_bits(simd, Self::width(encoder), sums, out);
+});
 
 /// Steps 16-bit infinities back to the largest finite value.
 #[cfg_attr(optimized, inline(always))]

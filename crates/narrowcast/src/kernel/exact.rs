@@ -1,16 +1,17 @@
-//! The shortcut past the f64 lanes, for a step whose exact results are all values of f32.
+//! Whether f32 lanes suffice for a step, and the shortcut past the f64 lanes where they are exact.
 
 use fearless_simd::prelude::*;
+use narrowcast_core::Format;
 
 use super::arithmetic::{nearest, second_term};
+use super::bounds::{LEAST_SAFE_EXPONENT, TurningPoints};
 use super::decode::{Decode, FromAny};
 use super::encode::surely_finite;
 use super::integer::IntegerRange;
-use super::single::underflows;
 use super::step::Inputs;
 use super::{Kernel, Operation};
 use crate::dtype::DType;
-use crate::simd::{Input, Singles, each, load, pack};
+use crate::simd::{Input, Singles, each, load, pack, rarely};
 
 /// The results of a cast from wide integers or of arithmetic on short operands, if f32 holds them all.
 #[cfg_attr(optimized, inline(always))]
@@ -38,6 +39,35 @@ pub(super) fn in_f32<S: Simd>(
 #[cfg_attr(optimized, inline(always))]
 pub(super) fn is_exact_sum<S: Simd>(a: S::f32s, b: S::f32s, sum: S::f32s) -> S::mask32s {
     (sum - a).simd_eq(b) & (sum - b).simd_eq(a)
+}
+
+/// Whether no lane is one of the `turning_points`. Each then rounds as any value does that it is the
+/// nearest f32 to.
+#[cfg_attr(optimized, inline(always))]
+pub(super) fn avoids<S: Simd>(turning_points: TurningPoints, values: Singles<S>) -> bool {
+    let TurningPoints { mask, pattern } = turning_points;
+    let [a, b, c, d] = each!(i in 4 => (values[i].to_bits() ^ pattern) & mask);
+    a.min(b).min(c.min(d)).simd_eq(0).all_false()
+}
+
+/// Whether a product or a dividend is so small, without being zero, that its error may underflow.
+#[cfg_attr(optimized, inline(always))]
+pub(super) fn underflows<S: Simd>(operation: Operation, [a, b]: [Singles<S>; 2]) -> bool {
+    const LEAST: f32 = f32::from_bits(
+        ((Format::F32.bias() + LEAST_SAFE_EXPONENT) as u32) << Format::F32.fraction_bits(),
+    );
+    let [p, q, r, s] = match operation {
+        Operation::Divide => each!(i in 4 => a[i].abs().simd_lt(LEAST) & !a[i].simd_eq(0.0)),
+        _ => {
+            let small @ [p, q, r, s] = each!(i in 4 => (a[i] * b[i]).abs().simd_lt(LEAST));
+            if (p | q | r | s).all_false() {
+                return false;
+            }
+            rarely();
+            each!(i in 4 => small[i] & !(a[i].simd_eq(0.0) | b[i].simd_eq(0.0)))
+        }
+    };
+    (p | q | r | s).any_true()
 }
 
 #[cfg_attr(optimized, inline(always))]

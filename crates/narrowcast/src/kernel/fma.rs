@@ -8,12 +8,12 @@ use super::arithmetic::{Formula, fused, truncate};
 use super::bounds::{Method, TurningPoints};
 use super::decode::{Decode, FromAny};
 use super::encode::{Encode, ToAny, surely_finite};
-use super::exact::is_exact_sum;
+use super::exact::{avoids, is_exact_sum, underflows};
 use super::round::{lower, pair};
-use super::single::{avoids, in_f64, make_nan_canonical, underflows};
-use super::step::{Inputs, Io, Step, Widths};
+use super::single::{in_f64, make_nan_canonical};
+use super::step::{Inputs, Io, Step, Widths, addend_input};
 use super::{BlockNoise, Kernel, Operation};
-use crate::simd::{Input, Output, Singles, Width, each, load, pack, rarely};
+use crate::simd::{Input, Output, Singles, each, load, pack, rarely};
 
 /// Any fused multiply-add whose method works in f32. The parameters can fix the operands and the
 /// target, for nearest-even or for stochastic rounding.
@@ -45,11 +45,7 @@ impl<A: Decode, B: Decode, C: Decode, E: Encode, const STOCHASTIC: bool> Step
     #[inline(always)]
     fn widths(kernel: &Kernel<'_>) -> Widths {
         let [a, b, c] = &kernel.decoders;
-        let inputs = match B::width(b) {
-            Width::NONE => [A::width(a), C::width(c), Width::NONE],
-            width => [A::width(a), width, C::width(c)],
-        };
-        Widths { inputs, output: E::width(&kernel.encoder) }
+        Widths::of_operands([A::width(a), B::width(b), C::width(c)], E::width(&kernel.encoder))
     }
 
     #[cfg_attr(optimized, inline(always))]
@@ -113,12 +109,6 @@ fn ties_are_exact<S: Simd>(
         is_tie & !is_exact_sum::<S>(c[i], a[i] * b[i], nearest[i])
     });
     (p | q | r | s).all_false()
-}
-
-/// A constant takes no input, so the addend's comes second if the second factor is one.
-#[inline(always)]
-pub(super) fn addend_input(second: Width, inputs: Inputs<'_>) -> Input<'_> {
-    if second == Width::NONE { inputs[1] } else { inputs[2] }
 }
 
 /// Whether the encoder is sure to round the `nearest` f32 values as it would the exact results.

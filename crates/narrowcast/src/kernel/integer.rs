@@ -1,15 +1,14 @@
-//! Integer results: from f32 lanes, and by the processor's integer arithmetic.
+//! Integer results: their stores, and the processor's integer arithmetic.
 
 use fearless_simd::prelude::*;
 use narrowcast_core::{Format, Rounding};
 
 use super::Kernel;
 use super::arithmetic::fused;
-use super::encode::encoder;
-use super::round::{lower, pair, whole_singles};
+use super::round::{lower, pair};
 use super::step::{Inputs, Step, Widths};
 use crate::dtype::DType;
-use crate::simd::{Output, Singles, Width, each, load, pack};
+use crate::simd::{Output, Width, each, load, pack};
 
 /// Adding this to a value below 2^22 leaves the nearest-even integer in the sum's low bits.
 pub(super) const ROUNDS_TO_INTEGER: f32 = 1.5 * (1 << 23) as f32;
@@ -46,30 +45,6 @@ impl IntegerRange {
         (((a | b) | (c | d)).cast_unsigned() >> self.beyond).simd_eq(0).all_true()
     }
 }
-
-/// An integer of 8 or 16 bits.
-pub(super) struct ToInteger;
-
-encoder!([] ToInteger, None, |simd, encoder, mut values, numbers, noise, out| {
-    const SPAN: f32 = 65536.0;
-    if !numbers {
-        values = each!(i in 4 => values[i].is_nan().select(S::f32s::splat(simd, 0.0), values[i]));
-    }
-    // The limits and the span are whole numbers, so it is the same to round before or after this.
-    let clamped = each!(i in 4 => values[i].max(encoder.range[0]).min(encoder.range[1]));
-    let mut values = match encoder.wraps {
-        false => clamped,
-        true => each!(i in 4 => {
-            let wrapped = (values[i] * (1.0 / SPAN)).trunc().mul_add(-SPAN, values[i]);
-            values[i].is_infinite().select(clamped[i], wrapped)
-        }),
-    };
-    if !matches!(encoder.rounding, Rounding::NearestEven) {
-        values = whole_singles(simd, values, encoder.rounding, noise);
-    }
-    let sums = each!(i in 4 => (values[i] + ROUNDS_TO_INTEGER).bitcast());
-    store_low_bits(simd, Self::width(encoder), sums, out);
-});
 
 /// Stores the low 8, 16 or 32 bits of each lane.
 #[cfg_attr(optimized, inline(always))]

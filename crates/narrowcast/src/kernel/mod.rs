@@ -31,15 +31,14 @@ mod table;
 use narrowcast_core::Rounding;
 
 use self::arithmetic::Formula;
-pub(crate) use self::arithmetic::Operation;
 pub(crate) use self::bounds::bits_that_rounding_reads;
 use self::decode::Decoder;
 use self::encoder::Encoder;
 pub(crate) use self::noise::BlockNoise;
-pub(crate) use self::recipe::{Factor, Operand, Recipe, Second};
+pub(crate) use self::recipe::{Factor, Operand, Operation, Recipe, Second};
+use self::scaled::{GroupTable, Thresholds};
 pub(crate) use self::step::Io;
 use self::step::{Loop, Step};
-use self::table::Table;
 pub(crate) use self::table::{ByteFunction, CodeTable, EVERY_BYTE, WORD_CODES, WordFunction};
 use crate::dtype::DType;
 use crate::simd::{Input, Isa, Output};
@@ -59,6 +58,16 @@ pub(crate) struct Kernel<'t> {
     encoder: Encoder,
     table: Table<'t>,
     steps: Loop,
+}
+
+/// What a kernel looks its results up in.
+#[derive(Clone, Copy)]
+enum Table<'t> {
+    None,
+    Codes(&'t CodeTable),
+    Groups(&'t GroupTable),
+    Thresholds(&'t Thresholds),
+    Words(WordFunction),
 }
 
 impl<'t> Kernel<'t> {

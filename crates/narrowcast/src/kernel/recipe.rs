@@ -2,7 +2,6 @@
 
 use narrowcast_core::{Overflow, Rounding};
 
-use super::Operation;
 use crate::dtype::DType;
 use crate::simd::Isa;
 
@@ -20,6 +19,15 @@ pub(crate) struct Recipe {
     pub overflow: Overflow,
     /// Whether arithmetic may round to the nearest f32 first, because that was seen to do no harm.
     pub rounds_twice: bool,
+}
+
+/// A special kernel names the operations that it serves, so that a new one takes the general kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Operation {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
 }
 
 /// The second operand of arithmetic, and how it joins the first.

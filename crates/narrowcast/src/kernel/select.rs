@@ -13,10 +13,10 @@ use super::decode::{
     FromScales,
 };
 use super::double::{FixedFromF64, InF64};
-use super::encode::{ToBf16, ToByteFloat, ToF16, ToF32, ToLanes};
+use super::encode::{ToBf16, ToByteFloat, ToF16, ToF32, ToInteger, ToLanes};
 use super::encoder::Encoder;
 use super::fma::Fused;
-use super::integer::{FromLong, IntegerSum, PixelProduct, ShiftedProduct, ToInteger, shift};
+use super::integer::{FromLong, IntegerSum, PixelProduct, ShiftedProduct, shift};
 use super::single::{ByteFloatToBf16, FixedArithmetic, FixedCast, InF32, TimesNumber};
 use super::step::Loop;
 use super::{Kernel, Operand, Operation, Recipe, Second};

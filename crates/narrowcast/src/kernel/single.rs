@@ -6,10 +6,11 @@ use fearless_simd::prelude::*;
 use narrowcast_core::Format;
 
 use super::arithmetic::{Formula, nearest, second_term, truncated};
-use super::bounds::{LEAST_SAFE_EXPONENT, Method, TurningPoints};
+use super::bounds::Method;
 use super::decode::{Decode, FromAny, FromConstant};
 use super::double::InF64;
 use super::encode::{Encode, ToAny, no_nan};
+use super::exact::{avoids, underflows};
 use super::step::{self, Inputs, Io, Step, Widths};
 use super::{BlockNoise, Kernel, Operation};
 use crate::simd::{
@@ -121,35 +122,6 @@ fn operate<S: Simd>(
         return a.max(b).max(c.max(d)).simd_ge(least).all_false().then_some(results);
     }
     Some(results)
-}
-
-/// Whether no lane is one of the `turning_points`. Each then rounds as any value does that it is the
-/// nearest f32 to.
-#[cfg_attr(optimized, inline(always))]
-pub(super) fn avoids<S: Simd>(turning_points: TurningPoints, values: Singles<S>) -> bool {
-    let TurningPoints { mask, pattern } = turning_points;
-    let [a, b, c, d] = each!(i in 4 => (values[i].to_bits() ^ pattern) & mask);
-    a.min(b).min(c.min(d)).simd_eq(0).all_false()
-}
-
-/// Whether a product or a dividend is so small, without being zero, that its error may underflow.
-#[cfg_attr(optimized, inline(always))]
-pub(super) fn underflows<S: Simd>(operation: Operation, [a, b]: [Singles<S>; 2]) -> bool {
-    const LEAST: f32 = f32::from_bits(
-        ((Format::F32.bias() + LEAST_SAFE_EXPONENT) as u32) << Format::F32.fraction_bits(),
-    );
-    let [p, q, r, s] = match operation {
-        Operation::Divide => each!(i in 4 => a[i].abs().simd_lt(LEAST) & !a[i].simd_eq(0.0)),
-        _ => {
-            let small @ [p, q, r, s] = each!(i in 4 => (a[i] * b[i]).abs().simd_lt(LEAST));
-            if (p | q | r | s).all_false() {
-                return false;
-            }
-            rarely();
-            each!(i in 4 => small[i] & !(a[i].simd_eq(0.0) | b[i].simd_eq(0.0)))
-        }
-    };
-    (p | q | r | s).any_true()
 }
 
 /// Processors disagree on which NaN arithmetic gives. Returns whether there was none.

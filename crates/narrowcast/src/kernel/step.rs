@@ -33,6 +33,18 @@ impl Widths {
         let inputs = [Width::of_bits(a), Width::of_bits(b), Width::NONE];
         Self { inputs, output: Width::of_bits(output) }
     }
+
+    /// Those of up to three operands, in the order of [`addend_input`].
+    #[inline(always)]
+    pub fn of_operands([a, b, c]: [Width; 3], output: Width) -> Self {
+        Self { inputs: if b == Width::NONE { [a, c, Width::NONE] } else { [a, b, c] }, output }
+    }
+}
+
+/// A constant takes no input, so the addend's comes second if the second factor is one.
+#[inline(always)]
+pub(super) fn addend_input(second: Width, inputs: Inputs<'_>) -> Input<'_> {
+    if second == Width::NONE { inputs[1] } else { inputs[2] }
 }
 
 /// A computation on as many elements as a vector has bytes.

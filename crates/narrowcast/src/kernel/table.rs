@@ -5,25 +5,15 @@ use narrowcast_core::Rounding;
 
 use super::decode::{Decode, FromAny, unpack_nibbles};
 use super::encode::{Encode, ToAny, store_bytes};
-use super::scaled::{GroupTable, Thresholds};
 use super::select::{normalises_plane, scales_pixels};
 use super::single::InF32;
 use super::step::{Inputs, Step, Widths};
-use super::{BlockNoise, Kernel, Operand, Recipe};
+use super::{BlockNoise, Kernel, Operand, Recipe, Table};
 use crate::dtype::DType;
 use crate::simd::{ByteTable, Isa, Output, Width, each, load, look_up_words, pack};
 
 /// The codes of a 16-bit type.
 pub(crate) const WORD_CODES: usize = 1 << 16;
-
-#[derive(Clone, Copy)]
-pub(super) enum Table<'t> {
-    None,
-    Codes(&'t CodeTable),
-    Groups(&'t GroupTable),
-    Thresholds(&'t Thresholds),
-    Words(WordFunction),
-}
 
 /// The codes 0 to 255.
 pub(crate) const EVERY_BYTE: [u8; 256] = {

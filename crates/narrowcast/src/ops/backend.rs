@@ -12,6 +12,7 @@ pub use super::quantize::plan::*;
 use super::{Arithmetic, Cast, Fma, Function, Math, Multiply, Operator, Options, arithmetic};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, error};
+pub use crate::exec::threads_from_env;
 pub use crate::kernel::product::{BATCH, Batch, Matrix, add_products};
 pub use crate::kernel::scaled::{Levels, fields};
 use crate::view::{INDICES, Layout, LoopPlan};

@@ -1,9 +1,6 @@
 //! The loss report.
 
-use super::Cast;
-use crate::error::Result;
 use crate::exec::in_default_environment;
-use crate::view::AsView;
 
 /// What a conversion lost.
 ///
@@ -37,25 +34,6 @@ impl Loss {
     /// The length of [`to_bytes`](Self::to_bytes).
     #[doc(hidden)]
     pub const BYTES: usize = 72;
-
-    /// Compares `converted` with `original`. They have the same shape and any types. A finite
-    /// element that is no longer finite counts as overflowed.
-    ///
-    /// ```
-    /// let loss = narrowcast::Loss::between(&[3.0f32, 4.0], &[3.0f64, 4.5])?;
-    /// assert_eq!((loss.max_abs_error(), loss.sqnr_db()), (0.5, 20.0));
-    /// # Ok::<(), narrowcast::Error>(())
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// Fails if the shapes differ.
-    pub fn between(
-        original: &(impl AsView + ?Sized),
-        converted: &(impl AsView + ?Sized),
-    ) -> Result<Self> {
-        Cast::new().compare(original, converted)
-    }
 
     /// The number of elements.
     pub fn count(&self) -> u64 {

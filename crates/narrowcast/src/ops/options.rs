@@ -149,8 +149,8 @@ macro_rules! option_methods {
         }
     };
     (@execution) => {
-        /// Sets the most threads to use. The default, 0, means all. A small input stays on the
-        /// calling thread.
+        /// Sets the most threads to use. The default, 0, means
+        /// [`available_threads`](crate::available_threads). A small input stays on the calling thread.
         #[must_use]
         pub fn threads(mut self, threads: usize) -> Self {
             self.options.execution.threads = threads;

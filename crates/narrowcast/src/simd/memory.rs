@@ -218,7 +218,7 @@ impl<'a> Output<'a> {
 unsafe fn stream<S: Simd>(target: &mut [u8], bytes: &[u8]) {
     use std::arch::x86_64::{_mm_stream_si128, _mm256_stream_si256, _mm512_stream_si512};
 
-    use super::register::register;
+    use bytemuck::pod_read_unaligned as register;
     let target = target.as_mut_ptr();
     // SAFETY: passed on from the caller; the width of `S` proves the instructions.
     unsafe {

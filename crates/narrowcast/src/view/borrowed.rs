@@ -8,7 +8,7 @@ use narrowcast_core::{Overflow, Rounding};
 
 use super::shortcut::Shortcut;
 use super::{Layout, Slab};
-use crate::dtype::DType;
+use crate::dtype::{DType, for_each_element};
 use crate::element::Element;
 use crate::error::{Result, ensure, error};
 
@@ -524,3 +524,20 @@ impl<V: AsViewMut + ?Sized> AsViewMut for &mut V {
         V::as_view_mut(self)
     }
 }
+
+macro_rules! scalar_views {
+    ($type:ty => $dtype:ident) => {
+        impl AsView for $type {
+            fn as_view(&self) -> View<'_> {
+                View::scalar(self)
+            }
+        }
+
+        impl AsViewMut for $type {
+            fn as_view_mut(&mut self) -> ViewMut<'_> {
+                ViewMut::scalar(self)
+            }
+        }
+    };
+}
+for_each_element!(scalar_views);

@@ -8,7 +8,8 @@ use narrowcast::{DType, Scheme};
 use serde_json::Value;
 
 pub use self::write::WRITER;
-use super::parts::{NVFP4_WITH_FACTOR, Parts};
+use super::parts::Parts;
+use super::schemes::NVFP4_WITH_FACTOR;
 use super::{Arrangement, Layout, Neighbours, Packing, Scaling};
 use crate::Result;
 use crate::container::Stored;

@@ -7,7 +7,7 @@ mod write;
 use narrowcast::{DType, Isa, Scheme};
 
 pub use self::write::WRITER;
-use super::parts::NVFP4_WITH_FACTOR;
+use super::schemes::NVFP4_WITH_FACTOR;
 use super::{Arrangement, Layout, Neighbours, Scaling};
 use crate::Result;
 use crate::container::gguf::Block;

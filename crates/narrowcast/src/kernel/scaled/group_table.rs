@@ -10,8 +10,8 @@ use super::is_safe_divisor;
 use crate::dtype::DType;
 use crate::kernel::decode::unpack_nibbles;
 use crate::kernel::step::{Inputs, Loop, Step, Widths};
-use crate::kernel::table::{Table, every_scale};
-use crate::kernel::{BlockNoise, Io, Kernel, Operand, Recipe, SCALE_RUN};
+use crate::kernel::table::every_scale;
+use crate::kernel::{BlockNoise, Io, Kernel, Operand, Recipe, SCALE_RUN, Table};
 use crate::simd::{Input, Output, Width, each, load, pack, rarely};
 
 /// A row for each scale: the lower bytes of its results, and then the upper ones.

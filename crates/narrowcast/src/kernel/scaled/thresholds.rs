@@ -9,8 +9,8 @@ use narrowcast_core::{Format, Rounding};
 use crate::dtype::DType;
 use crate::kernel::encode::store_bytes;
 use crate::kernel::step::{Inputs, Step, Widths};
-use crate::kernel::table::{Table, every_scale};
-use crate::kernel::{BlockNoise, Factor, Io, Kernel, Operand, Operation, Recipe, SCALE_RUN};
+use crate::kernel::table::every_scale;
+use crate::kernel::{BlockNoise, Factor, Io, Kernel, Operand, Operation, Recipe, SCALE_RUN, Table};
 use crate::simd::{Input, Output, Width, each, load, pack};
 
 /// For each code of a scale, the largest magnitudes that round to each of the first seven elements.
