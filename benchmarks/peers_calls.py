@@ -22,6 +22,8 @@ ARRAY_CALLS = {
     "nc.add(h, 1, out=out)": "np.add(h, 1, out=out)",
     "nc.exp(h)": "np.exp(h)",
     "nc.exp(h, out=out)": "np.exp(h, out=out)",
+    'nc.quantize(x, "mxfp8")': "(x / np.abs(x).max()).astype(e4m3)",
+    "nc.dequantize(q)": "q.codes.astype(np.float32) * 2",
 }
 TENSOR_CALLS = {
     "nc.cast(x, bf16)": "x.to(bf16)",
@@ -53,12 +55,12 @@ def _measure(calls: dict[str, str], names: dict[str, object]) -> list[SmallCall]
 
 
 def small_calls() -> dict[str, list[SmallCall]]:
-    """The calls on arrays and on tensors. `x` is f32; `h` and `out` are bf16."""
+    """The calls on arrays and on tensors. `x` is f32; `h` and `out` are bf16; `q` is quantized."""
     x = np.linspace(1, 2, 16, dtype=np.float32)
     arrays = {"x": x, "h": nc.cast(x, "bf16"), "out": nc.cast(x, "bf16")}
     tensors = {name: nc.to_torch(array).clone() for name, array in arrays.items()}
     formats = {"bf16": ml_dtypes.bfloat16, "e4m3": ml_dtypes.float8_e4m3fn}
     return {
-        "arrays": _measure(ARRAY_CALLS, arrays | formats),
+        "arrays": _measure(ARRAY_CALLS, arrays | formats | {"q": nc.quantize(x, "mxfp8")}),
         "tensors": _measure(TENSOR_CALLS, tensors | {"bf16": torch.bfloat16}),
     }

@@ -13,13 +13,10 @@ Each function lists its own exceptions. Any function may also raise MemoryError,
 RuntimeError if the driver fails.
 """
 
-from . import _dispatch as _dispatch  # Now, since a signal's handler could find it half imported.
-from . import _torch
-from ._after_import import after_import as _after_import
+from . import _tracing as _tracing
+from ._adapters.torch import from_torch, to_torch
 from ._convert import convert
-from ._loss import loss
-from ._native import (
-    Loss,
+from ._elementwise import (
     abs,
     add,
     cast,
@@ -27,7 +24,6 @@ from ._native import (
     exp,
     exp2,
     fma,
-    info,
     isnan,
     log,
     log2,
@@ -36,11 +32,13 @@ from ._native import (
     subtract,
     tanh,
 )
+from ._info import info
+from ._loss import Loss, loss
 from ._native import __version__ as __version__
-from ._quantize import Quantized, dequantize, fake_quantize, quantize
+from ._quantize import dequantize, fake_quantize, quantize
+from ._quantized import Quantized
 from ._reduce import amax, mean, sum, vecdot
 from ._store import load, save
-from ._torch import from_torch, to_torch
 
 __all__ = [
     "Loss",
@@ -74,5 +72,3 @@ __all__ = [
     "to_torch",
     "vecdot",
 ]
-
-_after_import("torch._dynamo", _torch.register_operators)

@@ -5,8 +5,6 @@ from typing import Any
 
 import torch
 
-from . import _native
-
 
 def check_gradient(x: torch.Tensor, result: torch.Tensor) -> None:
     if result.shape != x.shape:
@@ -44,9 +42,7 @@ class _StraightThrough(torch.autograd.Function):  # type: ignore[misc]
 
 
 def straight_through(
-    x: torch.Tensor, out: object, compute: Callable[[torch.Tensor], torch.Tensor]
+    x: torch.Tensor, compute: Callable[[torch.Tensor], torch.Tensor]
 ) -> torch.Tensor:
     """`compute(x)`, whose gradient autograd takes to be that of `x`."""
-    if out is not None:
-        raise ValueError(_native.UNTRACKED)
     return _StraightThrough.apply(x, compute)

@@ -1,4 +1,4 @@
-"""CUDA arrays: their device, their library's current stream, and new arrays from that library."""
+"""The functions on CUDA arrays, which run on their library's device and current stream."""
 
 import functools
 from collections.abc import Sequence
@@ -7,58 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from . import _inputs, _native, _numbers, _torch
+from . import _adapters, _numbers
+from ._adapters import torch
 from ._native import CudaArray, CudaQueue, Options
-from ._types import Array, Format, Method, Shape
+from ._quantized import Quantized, scheme_called
+from ._types import Array, Format, Method
 
-#: DLPack's numbers for CUDA's own and managed memory.
-_DEVICE_TYPES = (2, 13)
 #: The null handle. DLPack and `__cuda_array_interface__` call that stream 1.
 _DEFAULT_STREAM = 0
-_PLAIN_TYPES = frozenset([np.ndarray, int, float, list, type(None)])
 #: The seed that a compiled graph has drawn on the GPU for the running call. It stays there.
 graph_seed: ContextVar[Array] = ContextVar("graph_seed", default=None)
-
-
-def has_any(*arguments: object) -> bool:
-    """Whether one of these is a CUDA array. Small CPU calls pass here, so it is quick."""
-    for x in arguments:
-        may_be = type(x) not in _PLAIN_TYPES and getattr(x, "is_cuda", True)
-        if may_be and _device_number(x) is not None:
-            return True
-    return False
-
-
-def _device_number(x: Any) -> int | None:
-    if _inputs.is_tensor(x):
-        return x.device.index if x.is_cuda else None
-    if not hasattr(type(x), "__dlpack_device__"):
-        return None
-    kind, number = x.__dlpack_device__()
-    return int(number) if kind in _DEVICE_TYPES else None
-
-
-def _current_stream(x: Array, number: int) -> int | None:
-    """The stream on which the library of `x` works, if it says."""
-    if _inputs.is_tensor(x):
-        import torch
-
-        if torch.version.hip:
-            raise ValueError("this tensor is on an AMD GPU, which has no CUDA; pass tensor.cpu()")
-        stream: int | None = torch.cuda.current_stream(number).cuda_stream
-    elif (stream := _native.exchange_stream(x, number)) is None:
-        try:
-            stream = x.__cuda_array_interface__.get("stream")
-        except Exception:  # Each library has its own exception for a type that this cannot name.
-            return None
-    return _DEFAULT_STREAM if stream == 1 else stream
 
 
 class _Call:
     """Where one call runs. Its results are tensors if any of its arrays is one."""
 
     def __init__(self, arrays: Sequence[Array], options: Options | None = None) -> None:
-        numbers = [_device_number(x) for x in arrays]
+        numbers = [_adapters.cuda_number(x) for x in arrays]
         if numbers[0] is None or len(set(numbers)) > 1:
             pairs = zip(arrays, numbers, strict=True)
             places = " and ".join(f"{type(x).__name__} on {_place(x, n)}" for x, n in pairs)
@@ -67,64 +32,44 @@ class _Call:
                 "single number as a Python float"
             )
         self._number = numbers[0]
-        self._like = next(filter(_inputs.is_tensor, arrays), arrays[0])
-        stream = _current_stream(self._like, self._number)
+        self._like = next(filter(torch.owns, arrays), arrays[0])
+        stream = self._stream_of(self._like)
         others = (x for x in arrays if type(x) is not type(self._like))
         # A library that works on another stream would use or free its memory too early.
-        self._waits = stream is None or any(
-            _current_stream(x, self._number) != stream for x in others
-        )
+        self._waits = stream is None or any(self._stream_of(x) != stream for x in others)
         self._stream = stream or _DEFAULT_STREAM
         # Kept until the call has finished.
         self._loans: list[CudaArray] = []
-        is_tensor = _inputs.is_tensor(self._like)
-        scratch = functools.partial(_scratch, self._like) if is_tensor else None
+        lends = torch.owns(self._like)
+        scratch = functools.partial(_scratch, self._like, self._number) if lends else None
         self.queue = CudaQueue(self._number, self._stream, scratch, None)
         if options and options.is_stochastic and (seed := self._device_seed(options)) is not None:
-            self._loans.append(_read_tensor(seed))
-            self.queue = CudaQueue(self._number, self._stream, scratch, self._loans[-1])
+            self.queue = CudaQueue(self._number, self._stream, scratch, self.read(seed))
+
+    def _stream_of(self, x: Array) -> int | None:
+        stream: int | None = _adapters.of(x).stream(x, self._number)
+        return _DEFAULT_STREAM if stream == 1 else stream
 
     def _device_seed(self, options: Options) -> Array:
         """The seed on the GPU, if the call needs one. Each replay of a graph draws it afresh."""
         if options.has_given_seed or not self.queue.is_capturing():
             return graph_seed.get()
-        if not _inputs.is_tensor(self._like):
+        if not torch.owns(self._like):
             raise ValueError(
                 "each replay of this CUDA graph would round with the same random bits; pass "
                 "PyTorch's tensors, round outside the graph, or pass seed= to repeat the bits"
             )
-        return self._like.new_empty([], dtype=_torch.torch_dtype(np.dtype(np.int64))[0]).random_()
+        return torch.allocate(self._like, self._number, np.dtype(np.int64), []).random_()
 
-    def read(self, x: Array) -> CudaArray:
-        if _inputs.is_tensor(x):
-            return _read_tensor(x)
-        self._loans.append(CudaArray.from_dlpack(x, self._stream))
+    def read(self, x: Array, is_written: bool = False) -> CudaArray:
+        self._loans.append(_adapters.of(x).borrow(x, self._stream, is_written))
         return self._loans[-1]
 
     def write(self, out: Array) -> CudaArray | None:
-        if out is None:
-            return None
-        array = self.read(out)
-        if _inputs.is_tensor(out) and not out.is_inference():
-            import torch
-
-            torch.autograd.graph.increment_version(out)
-        return array
+        return None if out is None else self.read(out, is_written=True)
 
     def empty(self, dtype: np.dtype[Any], shape: list[int]) -> CudaArray:
-        like = self._like
-        if _inputs.is_tensor(like):
-            return _read_tensor(like.new_empty(shape, dtype=_torch.torch_dtype(dtype)[0]))
-        array = _native.exchange_empty(like, self._number, dtype, shape)
-        if array is not None:
-            return self.read(array)
-        if hasattr(like, "__array_function__"):
-            return self.read(np.empty_like(like, dtype, order="C", shape=tuple(shape)))
-        if hasattr(like, "__array_namespace__"):
-            namespace = like.__array_namespace__()
-            own = getattr(namespace, dtype.name, dtype)
-            return self.read(namespace.empty(tuple(shape), dtype=own, device=like.device))
-        raise TypeError(f"{type(like).__name__} offers no way to make a new array; pass out=")
+        return self.read(_adapters.of(self._like).allocate(self._like, self._number, dtype, shape))
 
     def finish(self, *results: CudaArray) -> list[Array]:
         """The user's objects for these results."""
@@ -133,38 +78,15 @@ class _Call:
         return [result.owner for result in results]
 
 
-def _scratch(like: Array, length: int) -> CudaArray:
+def _scratch(like: Array, number: int, length: int) -> CudaArray:
     """Bytes from PyTorch's allocator, which may hold all the free memory that the GPU has."""
-    import torch
-
-    return _read_tensor(like.new_empty([length], dtype=torch.uint8))
+    return torch.borrow(torch.allocate(like, number, np.dtype(np.uint8), [length]), _DEFAULT_STREAM)
 
 
 def _place(x: Array, number: int | None) -> str:
     if number is not None:
         return f"cuda:{number}"
-    return str(x.device) if _inputs.is_tensor(x) else "cpu"
-
-
-def _read_tensor(x: Array) -> CudaArray:
-    _torch.refuse_recorded(x)
-    if (refusal := _torch.refusal_of_kind(x)) is not None:
-        raise refusal
-    if _inputs.is_tracked(x):
-        raise ValueError(_native.UNTRACKED)
-    if x.is_neg():
-        raise ValueError("this tensor's memory holds its negation; pass tensor.resolve_neg()")
-    try:
-        storage = x.untyped_storage()
-        first, memory = x.data_ptr(), (storage.data_ptr(), storage.nbytes())
-    except RuntimeError:  # A wrapper has no memory of its own.
-        first, memory = 0, (0, 0)
-    return CudaArray(x, _numpy_dtype(x.dtype), first, x.shape, x.stride(), memory)
-
-
-@functools.cache
-def _numpy_dtype(dtype: Format) -> np.dtype[Any]:
-    return np.dtype(bool) if str(dtype) == "torch.bool" else _native.numpy_dtype(dtype)
+    return str(x.device) if torch.owns(x) else "cpu"
 
 
 def _as_number(x: Array) -> float | None:
@@ -194,10 +116,10 @@ def elementwise(
     return call.finish(result)[0]
 
 
-def quantize(x: Array, method: Method, amax: float | None, options: Options) -> list[Array]:
-    """The codes, the scales, and the global scale if there is one."""
+def quantize(x: Array, method: Method, amax: float | None, options: Options) -> Quantized:
     call = _Call([x], options)
-    return call.finish(*call.queue.quantize(call.empty, call.read(x), method, amax, options))
+    parts = call.queue.quantize(call.empty, call.read(x), method, amax, options)
+    return Quantized(method[0], tuple(x.shape), *call.finish(*parts))
 
 
 def fake_quantize(
@@ -209,10 +131,16 @@ def fake_quantize(
     return call.finish(result)[0]
 
 
-def dequantize(
-    parts: tuple[Array, Array, Array], scheme: str, shape: Shape, dtype: Format, out: Array
-) -> Array:
-    codes, scales, global_scale = parts
+def round_trip(x: Array, narrow: str, dtype: Format, out: Array, options: Options) -> Array:
+    call = _Call(_given(x, out), options)
+    source, target = call.read(x), call.write(out)
+    return call.finish(call.queue.round_trip(call.empty, source, narrow, dtype, target, options))[0]
+
+
+def dequantize(q: Quantized, dtype: Format, out: Array, options: Options) -> Array:
+    scheme, shape, (codes, scales, global_scale) = q.scheme, tuple(q.shape), q._parts
+    shapes = (tuple(getattr(x, "shape", ())) for x in (codes, scales))
+    scheme_called(scheme).check_shapes(shape, *shapes)
     number = _as_number(global_scale)
     call = _Call([codes, scales, *_given(global_scale if number is None else None, out)])
     is_array = global_scale is not None and number is None

@@ -1,17 +1,70 @@
 """What a cast or a quantization loses."""
 
-from . import _inputs, _native
-from ._native import Loss, make_options
-from ._quantize import read_method
+from . import _dispatch, _native
 from ._types import Array, Format, Tile
 
 
-def _is_scheme(dtype: Format) -> bool:
-    try:
-        _native.Scheme(dtype)
-    except (TypeError, ValueError):
-        return False
-    return True
+class Loss:
+    """What a conversion loses. `Loss()` is the report of no elements.
+
+    Example:
+        >>> whole = nc.loss([1.0, 1e6], "f16").merge(nc.loss([1e-9], "f16"))
+        >>> whole.count, whole.overflowed, whole.underflowed
+        (3, 1, 1)
+    """
+
+    __slots__ = ("_figures",)
+
+    def __init__(self, figures: _native.Loss | None = None, /) -> None:
+        self._figures = _native.Loss() if figures is None else figures
+
+    @property
+    def count(self) -> int:
+        """The number of elements."""
+        return self._figures.count
+
+    @property
+    def overflowed(self) -> int:
+        """Finite inputs beyond the target's range after rounding, saturated or not."""
+        return self._figures.overflowed
+
+    @property
+    def underflowed(self) -> int:
+        """Non-zero inputs that became zero."""
+        return self._figures.underflowed
+
+    @property
+    def nan(self) -> int:
+        """NaN inputs."""
+        return self._figures.nan
+
+    @property
+    def infinite(self) -> int:
+        """Infinite inputs."""
+        return self._figures.infinite
+
+    @property
+    def max_abs_error(self) -> float:
+        """The largest error. Infinite if a value became infinity or NaN, or ceased to be that."""
+        return self._figures.max_abs_error
+
+    @property
+    def sqnr_db(self) -> float:
+        """The ratio of signal to error, in decibels. It is infinity only if nothing was lost."""
+        return self._figures.sqnr_db
+
+    def merge(self, other: "Loss") -> "Loss":
+        """The report of this piece and `other` together."""
+        if not isinstance(other, Loss):
+            raise TypeError(f"merge takes an nc.Loss, not {type(other).__name__}")
+        return Loss(self._figures.merge(other._figures))
+
+    def __eq__(self, other: object) -> bool:
+        return self._figures == other._figures if isinstance(other, Loss) else NotImplemented
+
+    def __repr__(self) -> str:
+        names = (name for name, member in vars(Loss).items() if isinstance(member, property))
+        return f"Loss({', '.join(f'{name}={getattr(self, name)}' for name in names)})"
 
 
 def loss(
@@ -50,26 +103,6 @@ def loss(
         >>> nc.loss([-2.375, -0.625], "mxfp4").max_abs_error
         0.375
     """
-    options = make_options(threads, rounding, overflow, seed, offset, tile, (x,))
-    if _is_scheme(dtype):
-        if overflow.lower() != "standard":
-            raise ValueError(f"{dtype} always saturates its elements; omit overflow")
-        method = read_method(dtype, scale_rule, scale_dtype, importance)
-        _native.refuse_shrunk(amax)
-        if _inputs.is_dask(x):
-            from . import _dask_quantize
-
-            return _dask_quantize.loss(x, method, amax, options)
-        array, numbers = _inputs.as_numpy(_inputs.typed(x)), _inputs.untyped(x)
-        if numbers is None:
-            return _native.measure_scheme(array, method, amax, options)
-        # Reading Python's numbers as f32 is a part of the loss.
-        decoded = _native.fake_quantize(array, method, amax, None, None, options)
-        return _native.compare(numbers, decoded, options)
-    if any(option is not None for option in (scale_rule, amax, scale_dtype, importance)):
-        raise ValueError(f"{dtype} is not a scheme, so it has no scales; omit their options")
-    if _inputs.is_dask(x):
-        from . import _dask
-
-        return _dask.loss(x, dtype, options)
-    return _native.measure(_inputs.as_numpy(x), dtype, options)
+    options = _native.make_options(threads, rounding, overflow, seed, offset, tile, (x,))
+    scaling = (scale_rule, amax, scale_dtype, importance)
+    return Loss(_dispatch.loss(x, dtype, scaling, overflow, options))

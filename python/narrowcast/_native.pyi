@@ -1,10 +1,12 @@
+"""The private, compiled part. Every public function and its documentation are in a .py file."""
+
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, final
 
 import numpy as np
 
-from ._types import Array, Format, Method, NumpyArray, Tile
+from ._types import Array, Format, Method, NumpyArray, Shape, Tile
 
 __all__ = [
     "ELEMENTWISE",
@@ -15,33 +17,23 @@ __all__ = [
     "Options",
     "Scheme",
     "__version__",
-    "abs",
-    "add",
     "apply",
     "as_f32",
-    "cast",
     "compare",
     "convert",
     "dequantize",
-    "divide",
     "exchange_empty",
     "exchange_stream",
-    "exp",
-    "exp2",
     "fake_quantize",
-    "fma",
     "format_of",
     "from_dlpack",
     "info",
-    "isnan",
     "load",
-    "log",
-    "log2",
     "make_options",
+    "may_be_recording",
     "measure",
     "measure_scheme",
     "merge_parts",
-    "multiply",
     "numpy_dtype",
     "probe",
     "quantize",
@@ -51,15 +43,16 @@ __all__ = [
     "refuse_shrunk",
     "result_format",
     "round_parts",
+    "round_trip",
     "run_command",
     "run_task",
     "save",
     "share_tensor",
-    "sqrt",
-    "subtract",
     "sum_parts",
-    "tanh",
+    "try_apply",
     "vecdot_codes",
+    "wrap_as_tensor",
+    "write_tensor",
 ]
 __version__: str
 ELEMENTWISE: list[str]
@@ -73,6 +66,7 @@ class Options:
     def is_stochastic(self) -> bool: ...
     @property
     def has_given_seed(self) -> bool: ...
+    def for_widening(self) -> Options: ...
     def for_chunk(self, tile: Tile | None) -> Options: ...
 
 @final
@@ -111,6 +105,7 @@ class Scheme:
     @property
     def record_len(self) -> int: ...
     def shapes(self, shape: Sequence[int]) -> list[list[int]]: ...
+    def check_shapes(self, shape: Shape, codes: Shape, scales: Shape) -> None: ...
     def extent(self, shape: Sequence[int]) -> list[int] | None: ...
 
 def make_options(
@@ -130,93 +125,23 @@ def as_f32(number: object, formats: Sequence[Format]) -> float | None: ...
 def read_tensor(tensor: object) -> NumpyArray: ...
 def refuse_shrunk(option: object) -> None: ...
 def share_tensor(tensor: object) -> NumpyArray: ...
-def cast(
-    x: Array,
-    dtype: Format = None,
-    rounding: str = "nearest-even",
-    overflow: str = "standard",
-    seed: int | None = None,
-    offset: int = 0,
-    out: Array = None,
-    threads: int | None = None,
-    *,
-    tile: Tile | None = None,
+def write_tensor(tensor: object) -> NumpyArray: ...
+def wrap_as_tensor(result: NumpyArray) -> Array: ...
+def may_be_recording() -> bool: ...
+def try_apply(
+    name: str,
+    operands: tuple[Array, ...],
+    scale: float,
+    dtype: Format,
+    out: Array,
+    threads: int | None,
+    rounding: str,
+    overflow: str,
+    seed: int | None,
+    offset: int,
+    tile: Tile | None,
+    /,
 ) -> Array: ...
-def multiply(
-    a: Array,
-    b: Array,
-    scale: float = 1.0,
-    dtype: Format = None,
-    rounding: str = "nearest-even",
-    overflow: str = "standard",
-    out: Array = None,
-    threads: int | None = None,
-    *,
-    seed: int | None = None,
-    offset: int = 0,
-    tile: Tile | None = None,
-) -> Array: ...
-def add(
-    a: Array,
-    b: Array,
-    dtype: Format = None,
-    rounding: str = "nearest-even",
-    overflow: str = "standard",
-    out: Array = None,
-    threads: int | None = None,
-    *,
-    seed: int | None = None,
-    offset: int = 0,
-    tile: Tile | None = None,
-) -> Array: ...
-def subtract(
-    a: Array,
-    b: Array,
-    dtype: Format = None,
-    rounding: str = "nearest-even",
-    overflow: str = "standard",
-    out: Array = None,
-    threads: int | None = None,
-    *,
-    seed: int | None = None,
-    offset: int = 0,
-    tile: Tile | None = None,
-) -> Array: ...
-def divide(
-    a: Array,
-    b: Array,
-    dtype: Format = None,
-    rounding: str = "nearest-even",
-    overflow: str = "standard",
-    out: Array = None,
-    threads: int | None = None,
-    *,
-    seed: int | None = None,
-    offset: int = 0,
-    tile: Tile | None = None,
-) -> Array: ...
-def fma(
-    a: Array,
-    b: Array,
-    c: Array,
-    dtype: Format = None,
-    rounding: str = "nearest-even",
-    overflow: str = "standard",
-    out: Array = None,
-    threads: int | None = None,
-    *,
-    seed: int | None = None,
-    offset: int = 0,
-    tile: Tile | None = None,
-) -> Array: ...
-def sqrt(x: Array, out: Array = None, threads: int | None = None) -> Array: ...
-def exp(x: Array, out: Array = None, threads: int | None = None) -> Array: ...
-def exp2(x: Array, out: Array = None, threads: int | None = None) -> Array: ...
-def log(x: Array, out: Array = None, threads: int | None = None) -> Array: ...
-def log2(x: Array, out: Array = None, threads: int | None = None) -> Array: ...
-def tanh(x: Array, out: Array = None, threads: int | None = None) -> Array: ...
-def abs(x: Array, out: Array = None, threads: int | None = None) -> Array: ...
-def isnan(x: Array, out: Array = None, threads: int | None = None) -> Array: ...
 def apply(
     name: str,
     operands: Sequence[Array],
@@ -256,6 +181,9 @@ def round_parts(
 ) -> None: ...
 def fake_quantize(
     x: NumpyArray, method: Method, amax: float | None, dtype: Format, out: Array, options: Options
+) -> NumpyArray: ...
+def round_trip(
+    x: NumpyArray, narrow: Format, dtype: Format, out: Array, options: Options
 ) -> NumpyArray: ...
 def quantize(
     x: NumpyArray, method: Method, amax: float | None, options: Options
@@ -360,6 +288,15 @@ class CudaQueue:
         x: CudaArray,
         method: Method,
         amax: float | None,
+        dtype: Format,
+        out: CudaArray | None,
+        options: Options,
+    ) -> CudaArray: ...
+    def round_trip(
+        self,
+        empty: _Empty,
+        x: CudaArray,
+        narrow: Format,
         dtype: Format,
         out: CudaArray | None,
         options: Options,

@@ -4,8 +4,8 @@ import os
 
 import numpy as np
 
-from . import _inputs, _native
-from ._quantize import Quantized, read_parts
+from . import _adapters, _native
+from ._quantized import Quantized, read_parts
 from ._types import NumpyArray
 
 
@@ -31,9 +31,9 @@ def save(
         raise TypeError(f"save takes a path and an nc.Quantized, not {type(q).__name__}")
     if not isinstance(name, str) or name in ("", "__metadata__"):
         raise ValueError(f'{name!r} cannot name a tensor; use a name such as "values.weight"')
-    if any(map(_inputs.is_dask, (q.codes, q.scales, q.global_scale))):
+    if any(map(_adapters.is_dask, q._parts)):
         raise TypeError("this Quantized is lazy; pass dask.compute(q)[0]")
-    q = read_parts(q, False)
+    q = read_parts(q)
     parts = [(_bytes_of(x), x.dtype.newbyteorder("="), x.shape) for x in (q.codes, q.scales)]
     _native.save(path, name, (q.scheme, q.shape), parts, q.global_scale, force)
 

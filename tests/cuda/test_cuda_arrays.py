@@ -92,6 +92,12 @@ def test_quantization(library, scheme):
     check(library, nc.fake_quantize, X, scheme=scheme, dtype="f64", amax=amax)
 
 
+@pytest.mark.parametrize("name", ["e4m3", "e2m1", "f16"])
+def test_fake_quantize_to_a_plain_format(library, name):
+    check(library, nc.fake_quantize, X * 300, scheme=name, **STOCHASTIC)
+    check(library, nc.fake_quantize, X, scheme=name, dtype="bf16")
+
+
 def test_a_call_does_not_wait_unless_the_stream_is_unknown(library, gpu):
     if "CUDA_STAND_IN" not in os.environ:
         pytest.skip("only the stand-in holds work back until it is waited for")

@@ -1,5 +1,7 @@
 """Gradients, parameters and `torch.compile`."""
 
+import functools
+
 import pytest
 import torch
 from arrays import normal, run_python
@@ -35,6 +37,7 @@ def test_a_parameter_is_updated_without_gradients():
         lambda x: nc.cast(x, "bf16"),
         lambda x: nc.cast(nc.cast(x, torch.float16, "stochastic", seed=1), "f64"),
         lambda x: nc.fake_quantize(x, "nvfp4"),
+        lambda x: nc.fake_quantize(x, torch.float8_e4m3fn),
     ],
 )
 def test_the_gradient_passes_straight_through(wrap, rounded):
@@ -84,6 +87,7 @@ def every_operation(x, y, step):
         nc.vecdot(q, y),
         nc.dequantize(q, "bf16"),
         nc.fake_quantize(x, "mxfp4", "best"),
+        nc.fake_quantize(halves, "e2m1"),
         tiles.scales,
         nc.quantize(x, "mxfp6-e2m3").codes,
     ]
@@ -227,7 +231,21 @@ import torch
 assert "torch._dynamo" not in sys.modules
 double = torch.compile(lambda x: nc.add(x, x), fullgraph=True, backend="eager")
 assert double(torch.ones(1)).item() == 2
-assert not any("narrowcast" in repr(x) for x in (*sys.meta_path, torch._dynamo.__loader__))
 """
     done = run_python("-W", "error::UserWarning", "-c", script)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_function_may_be_compiled_itself_or_in_a_wrapper():
+    x = torch.ones(2, dtype=torch.bfloat16)
+    assert_same(compiled(nc.exp)(x), nc.exp(x))
+    negated = functools.wraps(nc.abs)(lambda x: -nc.abs(x))
+    assert_same(compiled(lambda x: negated(x))(x), -x)
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo does not know")
+def test_other_operands_break_the_graph():
+    x = torch.ones(2)
+    torch.compiler.reset()
+    function = torch.compile(lambda x: nc.add(x + 1, [1, 2]) * nc.sum([1, 2]), backend="eager")
+    assert function(x).tolist() == [9, 12]

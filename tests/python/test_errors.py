@@ -2,6 +2,8 @@
 
 import dataclasses
 import random
+import sys
+import types
 
 import ml_dtypes
 import numpy as np
@@ -71,6 +73,11 @@ def changed(**fields):
         (lambda: nc.quantize(X, "nvfp4", "floor"), ValueError, "amax"),
         (lambda: nc.quantize(X[:, :5], "mxfp4"), ValueError, "odd length"),
         (lambda: nc.quantize(X.astype(float), "mxfp4"), TypeError, "f32"),
+        (lambda: nc.fake_quantize(X, "e4m4"), ValueError, "mxfp4.*e4m3"),
+        (lambda: nc.fake_quantize(X, "int8"), ValueError, "int8-channel"),
+        (lambda: nc.fake_quantize(X, "e4m3", "best"), ValueError, "no scales"),
+        (lambda: nc.fake_quantize(X, "e4m3", dtype="u8"), TypeError, "bf16 or f16"),
+        (lambda: nc.loss(X, "f16").merge(1), TypeError, "nc.Loss"),
         (lambda: nc.dequantize(X), TypeError, "Quantized"),
         (lambda: nc.dequantize(changed(scales=Q.scales.T[:1])), ValueError, "shape"),
         (lambda: nc.dequantize(changed(shape=(-2, 32))), ValueError, "shape"),
@@ -96,6 +103,19 @@ def test_a_tensor_on_a_device_that_the_function_lacks(function, kind):
 
     with pytest.raises(ValueError, match="not on the CPU"):
         function(OnGpu(), "bf16")
+
+
+@pytest.mark.parametrize("call", [nc.abs, nc.sum, lambda x: nc.quantize(x, "mxfp4")])
+def test_a_traced_array_of_jax(call, monkeypatch):
+    class Tracer:
+        def __dlpack__(self, **_):
+            raise AssertionError("it has no memory")
+
+        __dlpack_device__ = __dlpack__
+
+    monkeypatch.setitem(sys.modules, "jax.core", types.SimpleNamespace(Tracer=Tracer))
+    with pytest.raises(TypeError, match=r"traced array.*jax\.jit.*pure_callback"):
+        call(Tracer())
 
 
 def test_random_calls_never_panic():
@@ -126,6 +146,7 @@ def test_random_calls_never_panic():
         lambda: nc.divide(array(), array(), out=pick([None, array()]), **options()),
         lambda: getattr(nc, pick(FUNCTIONS))(array(), out=pick([None, array()])),
         lambda: nc.quantize(array(), pick(SCHEMES), amax=pick([None, 0, -1, np.inf]), **options()),
+        lambda: nc.fake_quantize(array(), pick(dtypes), out=pick([None, array()]), **options()),
         lambda: nc.dequantize(quantized(), pick(dtypes)),
         lambda: nc.dequantize(nc.quantize(array(), pick(SCHEMES)), out=pick([None, array()])),
     ]

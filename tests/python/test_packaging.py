@@ -1,8 +1,11 @@
 """What a user installs. scripts/check-install builds and installs it, which takes minutes."""
 
+import ast
+import graphlib
 import inspect
 import json
 import pickle
+import re
 import subprocess
 import tarfile
 from importlib.metadata import PathDistribution
@@ -59,10 +62,11 @@ RELEASED_SIGNATURES = {
 
 
 @pytest.mark.parametrize("name", RELEASED_SIGNATURES)
-def test_compiled_functions_take_what_they_show(name):
+def test_functions_take_what_they_show(name):
     function = getattr(nc, name)
     signature = inspect.signature(function)
-    assert str(signature) == RELEASED_SIGNATURES[name]
+    bare = [it.replace(annotation=it.empty) for it in signature.parameters.values()]
+    assert str(inspect.Signature(bare)) == RELEASED_SIGNATURES[name]
     assert pickle.loads(pickle.dumps(function)) is function
 
     x = nc.cast([1.5], "bf16")
@@ -75,8 +79,42 @@ def test_compiled_functions_take_what_they_show(name):
     assert function(**bound.arguments).tobytes() == expected
 
 
-def test_everything_public_is_documented():
-    assert [name for name in nc.__all__ if not getattr(nc, name).__doc__] == []
+@pytest.mark.parametrize("name", nc.__all__)
+def test_an_editor_finds_the_documentation(name):
+    """An editor reads the source, and cannot look into the extension."""
+    (definition,) = ast.parse(inspect.getsource(getattr(nc, name))).body
+    assert ast.get_docstring(definition) == inspect.getdoc(getattr(nc, name)) is not None
+
+
+def imported_modules(file, package):
+    """The files of `package` that `file` imports anywhere, even inside a function."""
+    for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            base = file.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+            for alias in node.names:
+                stems = (base / alias.name, base)
+                paths = (stem / "__init__.py" if stem.is_dir() else stem for stem in stems)
+                sources = (path.with_suffix(end) for path in paths for end in (".py", ".pyi"))
+                yield next(source for source in sources if source.exists())
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            assert not re.match(rf"(from|import) {package.name}\b", ast.unparse(node))
+
+
+def import_order(package):
+    graph = {file: set(imported_modules(file, package)) for file in package.rglob("*.py")}
+    return [file.stem for file in graphlib.TopologicalSorter(graph).static_order()]
+
+
+def test_no_modules_import_each_other_in_a_circle(repository, tmp_path):
+    order = import_order(repository / "python" / "narrowcast")
+    assert order.index("_native") < order.index("_host") < order.index("_dispatch")
+    for source in (repository / "crates" / "narrowcast-py" / "src").rglob("*.rs"):
+        assert not re.search(r'"narrowcast\._(?!native")', source.read_text(encoding="utf-8"))
+
+    (tmp_path / "a.py").write_text("from .b import f")
+    (tmp_path / "b.py").write_text("def f():\n    from . import a")
+    with pytest.raises(graphlib.CycleError):
+        import_order(tmp_path)
 
 
 def test_the_package_and_its_tests_keep_up_with_the_library():

@@ -24,6 +24,30 @@ assert not {"torch", "dask"} & set(sys.modules)
     assert done.returncode == 0, done.stderr
 
 
+def test_the_import_changes_nothing_else():
+    script = """
+import gc, os, signal, sys, threading, warnings
+import dask.array as da, ml_dtypes, numpy as np, torch
+from distributed.protocol import dask_serialize
+def state():
+    return [
+        list(sys.meta_path), list(sys.path_hooks), list(sys.path), dict(os.environ),
+        list(warnings.filters), threading.enumerate(), gc.isenabled(), np.geterr(),
+        [signal.getsignal(number) for number in signal.valid_signals()],
+        dask_serialize.dispatch(np.ndarray), hasattr(torch.ops.narrowcast, "cast"),
+        {name for name in sys.modules if name.startswith("torch")},
+        torch.get_rng_state().tolist(),
+    ]
+lazy, before = da.ones(2, dtype="f4"), state()
+import narrowcast as nc
+assert state() == before
+nc.cast(lazy, "bf16").compute(scheduler="sync"), nc.cast(torch.ones(2), "e5m2")
+assert state() == before
+"""
+    done = run_python("-c", script)
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.parametrize(
     "call",
     [
@@ -165,6 +189,27 @@ def test_the_environment_picks_the_instruction_set():
     assert refused.stdout == "imported\n"
     assert "ValueError" in refused.stderr
     assert missing in refused.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks, and lists threads in /proc")
+def test_the_environment_limits_the_threads():
+    script = f"""
+import os, numpy as np, narrowcast as nc
+def starts_threads(**options):
+    before = len(os.listdir("/proc/self/task"))
+    nc.cast(np.ones({LARGE}, np.float32), "bf16", **options)
+    return len(os.listdir("/proc/self/task")) > before
+assert not starts_threads()
+if os.fork() == 0:
+    os.environ["NARROWCAST_THREADS"] = "2"
+    os._exit(0 if starts_threads() else 1)
+assert os.wait()[1] == 0
+assert starts_threads(threads=2)
+"""
+    done = run_python("-c", script, NARROWCAST_THREADS="", OMP_NUM_THREADS="1")
+    assert done.returncode == 0, done.stderr
+    refused = run_python("-c", script, NARROWCAST_THREADS="two")
+    assert "ValueError: NARROWCAST_THREADS" in refused.stderr
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no interval timer")

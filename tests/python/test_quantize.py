@@ -3,8 +3,11 @@
 import dataclasses
 import pickle
 
+import dask.array as da
+import ml_dtypes
 import numpy as np
 import pytest
+import torch
 from arrays import BF16, NARROW, SCHEMES, STOCHASTIC, assert_same_bits, normal
 
 import narrowcast as nc
@@ -84,3 +87,24 @@ def test_a_global_scale_may_be_the_checkpoints_tensor():
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_empty(scheme, shape):
     assert nc.dequantize(nc.quantize(np.zeros(shape, np.float32), scheme)).shape == shape
+
+
+@pytest.mark.parametrize("name", sorted(NARROW.keys() - {"e8m0"}))
+@pytest.mark.parametrize("kind", [np.asarray, torch.from_numpy, lambda x: da.from_array(x, 7)])
+def test_fake_quantize_takes_a_plain_format(name, kind):
+    x, largest = normal(9, 11) * 300, float(ml_dtypes.finfo(NARROW[name]).max)
+    expected = x.clip(-largest, largest).astype(NARROW[name]).astype(np.float32)
+    result = nc.fake_quantize(kind(x), name)
+    assert type(result) is type(kind(x))
+    assert_same_bits(np.asarray(result), expected)
+    wide = nc.fake_quantize(kind(x), NARROW[name], dtype="f64", **STOCHASTIC)
+    codes = nc.cast(x, name, overflow="saturate", **STOCHASTIC)
+    assert_same_bits(np.asarray(wide), codes.astype(np.float64))
+
+
+def test_a_plain_format_in_place_and_on_numbers():
+    x = np.float16([0.3, -100, 65504])
+    assert nc.fake_quantize(x, "bf16").tolist() == [0.30078125, -100, 65504]
+    assert nc.fake_quantize(x, "e2m1-packed", out=x) is x
+    assert x.tolist() == [0.5, -6, 6]
+    assert repr(nc.fake_quantize(1.0625 + 2**-40, "e4m3")) == repr(np.float32(1.125))

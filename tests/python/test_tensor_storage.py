@@ -124,7 +124,7 @@ assert nc.cast(tensor.to_local(), "bf16").tolist() == [1, 1, 1, 1]
 
 
 def test_a_slice_under_functionalize():
-    with pytest.raises(ValueError, match="storage does not hold its elements"):
+    with pytest.raises(TypeError, match="outside the transform"):
         torch.func.functionalize(lambda t: nc.cast(t[4:], "bf16"))(torch.ones(8))
 
 

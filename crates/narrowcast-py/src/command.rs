@@ -16,17 +16,7 @@ pub fn run_command(py: Python<'_>, args: Vec<OsString>) -> PyResult<u8> {
     Ok(py.detach(|| narrowcast_cli::run(args)))
 }
 
-/// Describe this machine as `narrowcast info --json` does.
-///
-/// "isa" is the instruction set in use, "available" lists the ones that NARROWCAST_ISA may name,
-/// "threads" is the default count, and "devices" lists the GPUs that narrowcast can use.
-///
-/// Raises:
-///     ValueError: NARROWCAST_ISA names an instruction set that this processor lacks.
-///
-/// Example:
-///     >>> "scalar" in nc.info()["available"]
-///     True
+/// What `narrowcast info --json` prints.
 #[pyfunction]
 pub fn info(py: Python<'_>) -> Result<Bound<'_, PyDict>> {
     let info = PyDict::new(py);

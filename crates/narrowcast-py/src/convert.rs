@@ -10,8 +10,8 @@ use narrowcast_gpu::DeviceId;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
-use crate::dtype;
 use crate::error::{Error, Result};
+use crate::format;
 use crate::options::{Options, isa};
 
 /// Converts `source`, and returns the report as JSON and its warnings. `spread`, if given, takes a
@@ -58,7 +58,7 @@ pub fn convert(
         convert = convert.set(pattern, parse_target(&to)?);
     }
     if let Some(dtype) = rest {
-        convert = convert.rest(dtype::parse(dtype)?);
+        convert = convert.rest(format::parse(dtype)?);
     }
     if let Some(name) = activations {
         convert = convert.activations(name.parse()?);
@@ -67,7 +67,7 @@ pub fn convert(
         convert = convert.overflow(options.overflow);
     }
     if let Some(dtype) = source_dtype {
-        convert = convert.source_dtype(dtype::parse(dtype)?);
+        convert = convert.source_dtype(format::parse(dtype)?);
     }
     if let Some(rule) = scale_rule {
         convert = convert.scale_rule(rule.parse().map_err(Error::value)?);
@@ -95,7 +95,7 @@ pub fn convert(
 fn parse_target(to: &Bound<'_, PyAny>) -> Result<Target> {
     Ok(match to.cast::<PyString>() {
         Ok(name) => name.to_str()?.parse()?,
-        Err(_) => dtype::parse(to)?.into(),
+        Err(_) => format::parse(to)?.into(),
     })
 }
 

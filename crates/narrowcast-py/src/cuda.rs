@@ -1,5 +1,5 @@
-//! Work on CUDA arrays, queued on their owner's stream. `narrowcast._cuda` asks the owner for that
-//! stream and for new arrays.
+//! Work on CUDA arrays, queued on their owner's stream. The package's adapters ask the owner for
+//! that stream and for new arrays.
 #![allow(unsafe_code)]
 
 use std::borrow::Cow;
@@ -15,12 +15,13 @@ use pyo3::prelude::*;
 use crate::Object;
 use crate::dlpack::{self, Exchange};
 use crate::dtype::{self, Element};
-use crate::elementwise::{Call, Operation, output};
+use crate::elementwise::{Call, Operation, output, wrong_count};
 use crate::error::{Error, Result};
+use crate::format;
 use crate::number::on_gpu;
 use crate::operand::{Allocator, Described, Operand};
 use crate::options::{Options, configure};
-use crate::quantize::{Method, builder, decoder, parse_scheme};
+use crate::quantize::{Method, builder, check_widened, decoder, parse_scheme};
 
 /// Has the GPU crate look for NVRTC among the installed packages, where PyTorch's is.
 pub fn offer_packages(py: Python<'_>) -> PyResult<()> {
@@ -184,9 +185,10 @@ fn travels_as(dtype: DType) -> DType {
 }
 
 fn retyped(codes: DeviceTensor, dtype: DType) -> Result<DeviceTensor> {
-    if codes.dtype() != travels_as(dtype) {
-        return Ok(codes);
-    }
+    if codes.dtype() == travels_as(dtype) { viewed_as(codes, dtype) } else { Ok(codes) }
+}
+
+fn viewed_as(codes: DeviceTensor, dtype: DType) -> Result<DeviceTensor> {
     let (strides, offset) = (codes.layout().byte_strides(), codes.layout().byte_offset());
     Ok(codes.with_layout(Layout::with_byte_strides(dtype, codes.shape(), strides, offset)?)?)
 }
@@ -239,7 +241,7 @@ impl CudaQueue {
         }
         let call = Call { operation, dtype, out: None, options };
         let result =
-            call.result(Empty(empty), &described, dtype.map(dtype::parse).transpose()?, out)?;
+            call.result(Empty(empty), &described, dtype.map(format::parse).transpose()?, out)?;
         let dst = &self.write(&result)?;
         match (operation, &*inputs) {
             (Operation::Cast, [x]) => {
@@ -261,7 +263,7 @@ impl CudaQueue {
                 let job = configure!(Fma::new(), options);
                 py.detach(|| device.fma(&job, a, b, c, dst))
             }
-            _ => return Err(call.wrong_count()),
+            _ => return Err(wrong_count()),
         }?;
         Ok(result)
     }
@@ -304,10 +306,36 @@ impl CudaQueue {
         options: &Options,
     ) -> Result<Array<'py>> {
         let (job, src) = (builder(&method, amax, options)?, self.read(x)?);
-        let asked = dtype.map(dtype::parse).transpose()?;
+        let asked = dtype.map(format::parse).transpose()?;
         let result = output(Empty(empty), out, asked, || Ok(src.dtype()), src.shape())?;
         let dst = self.write(&result)?;
         x.py().detach(|| self.0.fake_quantize(&job, &src, &dst))?;
+        Ok(result)
+    }
+
+    fn round_trip<'py>(
+        &self,
+        empty: &Object<'py>,
+        x: &Array<'py>,
+        narrow: &Object<'py>,
+        dtype: Option<&Object<'py>>,
+        out: Option<Array<'py>>,
+        options: &Options,
+    ) -> Result<Array<'py>> {
+        let (src, narrow) = (self.read(x)?, format::parse(narrow)?);
+        let asked = dtype.map(format::parse).transpose()?;
+        let result = output(Empty(empty), out, asked, || Ok(src.dtype()), src.shape())?;
+        let dst = self.write(&result)?;
+        check_widened(dst.dtype())?;
+        let carrier = if narrow.bits() == 8 { DType::U8 } else { narrow };
+        let held = Empty(empty).empty(Element::Number(carrier), src.shape())?;
+        let codes = viewed_as(self.write(&held)?, narrow)?;
+        let (narrowing, widening) =
+            (configure!(Cast::new(), options), configure!(Cast::new(), options.for_widening()));
+        x.py().detach(|| {
+            self.0.cast(&narrowing, &src, &codes)?;
+            self.0.cast(&widening, &codes, &dst)
+        })?;
         Ok(result)
     }
 
@@ -329,7 +357,7 @@ impl CudaQueue {
             (decoder(scheme, number)?, parse_scheme(scheme)?.codes_layout(&shape)?);
         let (codes, scales) =
             (retyped(self.read(&stored.0)?, element.dtype())?, self.read(&stored.1)?);
-        let asked = dtype.map(dtype::parse).transpose()?;
+        let asked = dtype.map(format::parse).transpose()?;
         let result = output(Empty(empty), out, asked, || Ok(DType::F32), &shape)?;
         let dst = self.write(&result)?;
         empty.py().detach(|| self.0.dequantize(&job, &codes, &scales, global.as_ref(), &dst))?;

@@ -17,7 +17,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use crate::Object;
-use crate::array::{Array, Memory, PerAxis};
+use crate::array::{Array, Owner, PerAxis, per_axis};
 use crate::dtype::Element;
 use crate::error::{Error, Result};
 
@@ -43,7 +43,7 @@ pub fn from_dlpack<'py>(source: &Object<'py>) -> Result<Object<'py>> {
     let writable = !imported.flags().contains(DlpackFlags::READ_ONLY);
     let owner = keep(source.py(), imported)?;
     // SAFETY: the producer keeps this memory until the capsule drops the deleter.
-    Ok(unsafe { elements.array(owner, writable) }?.into_any())
+    unsafe { elements.array(owner, writable) }?.into_numpy()
 }
 
 /// Asks any producer where its elements are. They stay there while the second result lives.
@@ -107,6 +107,7 @@ pub struct Elements {
 }
 
 impl Elements {
+    #[inline(always)]
     fn new(tensor: &TensorRef<'_>) -> Result<Self> {
         let Some(element) = element_of(tensor.dtype()) else {
             let message = "this tensor's dtype is not supported; convert it to float32 first";
@@ -117,8 +118,8 @@ impl Elements {
         Ok(Self {
             first: tensor.data_ptr().cast_mut().wrapping_byte_add(tensor.byte_offset() as _).cast(),
             element,
-            shape: tensor.shape().iter().map(|&len| len as usize).collect(),
-            byte_strides: strides.iter().map(|&step| width.wrapping_mul(step as _)).collect(),
+            shape: per_axis(tensor.shape(), |len| len as usize),
+            byte_strides: per_axis(&strides, |step| width.wrapping_mul(step as _)),
         })
     }
 
@@ -140,15 +141,18 @@ impl Elements {
     /// # Safety
     ///
     /// `owner` keeps them in memory.
-    pub unsafe fn array<'py>(&self, owner: Object<'py>, writable: bool) -> Result<Array<'py>> {
-        if self.first.is_null() && !self.is_empty() {
-            return Err(unreadable("it has elements, but no address"));
-        }
-        let py = owner.py();
-        let memory =
-            Memory { first: self.first, byte_strides: &self.byte_strides, writable, owner };
+    #[inline(always)]
+    pub unsafe fn array(self, owner: Object<'_>, writable: bool) -> Result<Array<'_>> {
+        let first = match self.first.is_null() {
+            false => self.first,
+            true if self.is_empty() => std::ptr::dangling_mut::<u64>().cast(),
+            true => return Err(unreadable("it has elements, but no address")),
+        };
+        let Self { element, shape, byte_strides, .. } = self;
         // SAFETY: there is a stride for each axis, and the memory is the caller's promise.
-        unsafe { Array::create(py, self.element, &self.shape, Some(memory)) }
+        Ok(unsafe {
+            Array::over(Owner::Other(owner), first, element, shape, byte_strides, writable)
+        })
     }
 }
 
@@ -180,6 +184,7 @@ impl Exchange {
     }
 
     /// Where the elements of `tensor` are, unless the table cannot say that for its class.
+    #[inline(always)]
     pub fn elements(&self, tensor: &Object<'_>) -> Result<Option<Elements>> {
         let py = tensor.py();
         let describe = self.table.dltensor_from_py_object_no_sync;
@@ -256,16 +261,21 @@ impl Exchange {
         }
     }
 
-    /// A tensor that shares the memory of an array from `Array::empty`, unless DLPack's producers
-    /// lack its type.
-    pub fn tensor<'py>(&self, array: &Array<'py>) -> Result<Option<Object<'py>>> {
+    /// Whether `tensor` can make one of this element.
+    #[inline]
+    pub fn exports(&self, element: Element) -> bool {
+        to_dlpack(element).is_some() && self.table.managed_tensor_to_py_object_no_sync.is_some()
+    }
+
+    /// A tensor that takes over a new array, unless DLPack's producers lack its type.
+    pub fn tensor<'py>(&self, array: Array<'py>) -> Result<Option<Object<'py>>> {
         let element = array.element();
         let (Some(dtype), Some(wrap)) =
             (to_dlpack(element), self.table.managed_tensor_to_py_object_no_sync)
         else {
             return Ok(None);
         };
-        let (py, Foreign { first, shape, strides, .. }) = (array.as_any().py(), array.describe());
+        let (py, Foreign { first, shape, strides, .. }) = (array.py(), array.describe());
         let width_log2 = element.item_bytes().ilog2();
         let dl_tensor = DLTensor {
             data: first.cast(),
@@ -282,9 +292,12 @@ impl Exchange {
                 flags: DlpackFlags::empty(),
                 dl_tensor,
             },
-            shape: shape.iter().map(|&len| len as i64).collect(),
-            strides: strides.iter().map(|&bytes| bytes as i64 >> width_log2).collect(),
-            _array: array.as_any().clone().unbind(),
+            shape: per_axis(shape, |len| len as i64),
+            strides: per_axis(strides, |bytes| bytes as i64 >> width_log2),
+            memory: match array.into_owner() {
+                Owner::Numpy(object) | Owner::Other(object) => Lent::Object(object.unbind()),
+                Owner::Heap(_, memory) => Lent::Heap(memory),
+            },
         }));
         let mut tensor = null_mut();
         // SAFETY: the export stays where it is until its deleter runs. `wrap` takes it over, and
@@ -313,14 +326,22 @@ struct Export {
     managed: DLManagedTensorVersioned,
     shape: PerAxis<i64>,
     strides: PerAxis<i64>,
-    _array: Py<PyAny>,
+    memory: Lent,
+}
+
+enum Lent {
+    Object(Py<PyAny>),
+    Heap(Vec<u128>),
 }
 
 impl Export {
     unsafe extern "C" fn delete(managed: *mut DLManagedTensorVersioned) {
         // SAFETY: DLPack calls this once, with the pointer that `Exchange::tensor` boxed.
         let export = unsafe { Box::from_raw(managed.cast::<Self>()) };
-        // Any thread may drop the last tensor. Unless it attaches, the array is freed much later.
-        Python::try_attach(|_| drop(export));
+        match export.memory {
+            // Any thread may drop the last tensor. Unless it attaches, the array is freed much later.
+            Lent::Object(object) => _ = Python::try_attach(|_| drop(object)),
+            Lent::Heap(memory) => drop(memory),
+        }
     }
 }

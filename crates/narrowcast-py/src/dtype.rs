@@ -1,4 +1,4 @@
-//! Formats as NumPy knows them, and as users name them.
+//! Formats as NumPy knows them.
 
 use std::borrow::Cow;
 
@@ -10,7 +10,6 @@ use pyo3::types::PyString;
 
 use crate::Object;
 use crate::error::{Error, Result};
-use crate::torch::{Torch, refuse_shrunk};
 
 /// What an array holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -141,60 +140,13 @@ fn unsupported(descr: &Bound<'_, PyArrayDescr>) -> Error {
     Error::wrong_type(format!("an array of dtype {descr} is not supported; {way_out}"))
 }
 
-/// The format that a user means by a name, a NumPy dtype or scalar type, or a PyTorch dtype.
+/// The format that one of the usual objects stands for: its name, its descriptor or its scalar type.
 #[inline]
-pub fn parse(format: &Object<'_>) -> Result<DType> {
+pub fn recognize(format: &Object<'_>) -> PyResult<Option<DType>> {
     let is_format = |known: &&Known| {
         format.is(&known.name)
             || format.is(&known.descr)
             || known.scalar_type.as_ref().is_some_and(|class| format.is(class))
     };
-    known(format.py())?
-        .iter()
-        .find(is_format)
-        .map_or_else(|| parse_other(format), |known| Ok(known.dtype))
-}
-
-fn parse_other(format: &Object<'_>) -> Result<DType> {
-    let from_name = |name: &str| name.parse::<DType>().map_err(Error::value);
-    if let Ok(name) = format.cast::<PyString>() {
-        return from_name(name.to_str()?);
-    }
-    if let Some(dtype) = Torch::loaded(format.py()).and_then(|torch| torch.format(format)) {
-        return Ok(dtype);
-    }
-    refuse_shrunk(format)?;
-    // `numpy.dtype(None)` would be float64.
-    if !format.is_none()
-        && let Ok(descr) = PyArrayDescr::new(format.py(), format)
-    {
-        return match from_numpy(&descr) {
-            Ok((Element::Bool, _)) => from_name("bool"),
-            Ok((Element::Number(dtype), false)) => Ok(dtype),
-            Ok((_, true)) => Err(Error::value(format!(
-                "results are in native byte order; for {descr}, pass such an array as out="
-            ))),
-            // Its name gives the message that lists the formats.
-            Err(error) => from_name(&descr.to_string()).and(Err(error)),
-        };
-    }
-    match format.str()?.to_str()?.strip_prefix("torch.") {
-        Some(name) => from_name(name),
-        None => Err(Error::wrong_type(format!(
-            "a format is a name such as \"bf16\", or a NumPy or PyTorch dtype, not {}",
-            format.repr()?
-        ))),
-    }
-}
-
-/// The NumPy dtype of a format.
-#[pyfunction]
-pub fn numpy_dtype<'py>(format: &Object<'py>) -> Result<Bound<'py, PyArrayDescr>> {
-    to_numpy(format.py(), Element::Number(parse(format)?))
-}
-
-/// The name of the format that an array with this dtype is read as.
-#[pyfunction]
-pub fn format_of(descr: &Bound<'_, PyArrayDescr>) -> Result<&'static str> {
-    Ok(from_numpy(descr)?.0.dtype().name())
+    Ok(known(format.py())?.iter().find(is_format).map(|known| known.dtype))
 }

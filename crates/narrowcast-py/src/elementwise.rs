@@ -7,16 +7,18 @@ use narrowcast::{
 };
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
+use smallvec::SmallVec;
 
 use crate::Object;
 use crate::array::Array;
-use crate::dtype::{self, Element};
+use crate::dtype::Element;
 use crate::error::{Error, Result};
-use crate::imported::Imported;
+use crate::format;
 use crate::number::{Number, arithmetic_dtype};
 use crate::operand::{Allocator, Argument, Described, Operand, narrow_numbers};
 use crate::options::{Options, configure};
 use crate::signals::detached;
+use crate::torch::refuse_shrunk;
 
 #[derive(Clone, Copy)]
 pub enum Operation {
@@ -35,27 +37,55 @@ impl Operation {
         ["cast", "multiply", "fma"].into_iter().chain(operators).chain(functions).collect()
     }
 
+    #[inline]
     pub fn named(name: &str, scale: f64) -> Result<Self> {
         Ok(match name {
             "cast" => Self::Cast,
             "fma" => Self::Fma,
             "multiply" => Self::Multiply { scale },
-            _ => name.parse().map(Self::Arithmetic).or_else(|_| name.parse().map(Self::Math))?,
+            _ => match Operator::ALL.iter().find(|operator| operator.name() == name) {
+                Some(&operator) => Self::Arithmetic(operator),
+                None => Self::Math(name.parse()?),
+            },
         })
-    }
-
-    fn name_and_scale(self) -> (&'static str, f64) {
-        match self {
-            Self::Cast => ("cast", 1.0),
-            Self::Multiply { scale } => ("multiply", scale),
-            Self::Arithmetic(operator) => (operator.name(), 1.0),
-            Self::Fma => ("fma", 1.0),
-            Self::Math(function) => (function.name(), 1.0),
-        }
     }
 }
 
-/// The element-wise function called `name`, for Python code whose options are already checked.
+/// Checks the options of the element-wise function called `name`, and computes it if the operands
+/// are plain arrays, plain CPU tensors and numbers. Otherwise it returns the options, and an adapter
+/// must unwrap the operands for `apply`. Going that way always would triple a small call's time.
+#[pyfunction]
+#[expect(clippy::too_many_arguments, reason = "they are those of the public functions")]
+#[pyo3(signature = (name, operands, scale, dtype, out, threads, rounding, overflow, seed, offset, tile, /))]
+pub fn try_apply<'py>(
+    name: &str,
+    operands: &Bound<'py, PyTuple>,
+    #[pyo3(from_py_with = read_scale)] scale: f64,
+    dtype: Option<&Object<'py>>,
+    out: Option<&Object<'py>>,
+    threads: Option<&Object<'py>>,
+    rounding: &str,
+    overflow: &str,
+    seed: Option<&Object<'py>>,
+    offset: Option<&Object<'py>>,
+    tile: Option<&Object<'py>>,
+) -> Result<Object<'py>> {
+    let (py, operands) = (operands.py(), SmallVec::<[_; 3]>::from_iter(operands.iter()));
+    let arrays = operands.iter().chain(out);
+    let options = Options::new(threads, rounding, overflow, [seed, offset, tile], arrays)?;
+    let call = Call { operation: Operation::named(name, scale)?, dtype, out, options: &options };
+    match call.on_any(&operands)? {
+        Some(result) => Ok(result),
+        None => Ok(Bound::new(py, options)?.into_any()),
+    }
+}
+
+fn read_scale(scale: &Object<'_>) -> PyResult<f64> {
+    refuse_shrunk(scale)?;
+    scale.extract()
+}
+
+/// The element-wise function called `name`, on plain arrays.
 #[pyfunction]
 pub fn apply<'py>(
     name: &str,
@@ -66,12 +96,7 @@ pub fn apply<'py>(
     options: &Options,
 ) -> Result<Object<'py>> {
     let call = Call { operation: Operation::named(name, scale)?, dtype, out, options };
-    match operands.as_slice() {
-        [x] => call.on([x]),
-        [a, b] => call.on([a, b]),
-        [a, b, c] => call.on([a, b, c]),
-        _ => Err(call.wrong_count()),
-    }
+    call.on_any(&operands)?.ok_or_else(|| Error::wrong_type("apply takes plain NumPy arrays"))
 }
 
 /// A call of an element-wise function, but for its operands.
@@ -83,64 +108,51 @@ pub struct Call<'a, 'py> {
 }
 
 impl<'py> Call<'_, 'py> {
-    /// Computes the result, and returns `out` or a new array of the operands' kind.
-    pub fn on<const N: usize>(&self, operands: [&Object<'py>; N]) -> Result<Object<'py>> {
+    fn on_any(&self, operands: &[Object<'py>]) -> Result<Option<Object<'py>>> {
+        match operands {
+            [x] => self.on([x]),
+            [a, b] => self.on([a, b]),
+            [a, b, c] => self.on([a, b, c]),
+            _ => Err(wrong_count()),
+        }
+    }
+
+    /// `out` or a new array of the operands' kind. `None` if that takes an adapter.
+    fn on<const N: usize>(&self, operands: [&Object<'py>; N]) -> Result<Option<Object<'py>>> {
         let py = operands[0].py();
         let (arguments, out) = (operands.map(Argument::new), self.out.map(Argument::new));
+        let torch = arguments.iter().find_map(Argument::torch);
         let is_direct = arguments.iter().all(|argument| !matches!(argument, Argument::Other))
             && arguments.iter().any(Argument::has_memory)
             && out.iter().all(Argument::has_memory);
-        if !is_direct {
-            return self.adapted_in_python(py, &operands);
+        let any_torch = torch.or(out.and_then(|out| out.torch()));
+        if !is_direct || any_torch.map_or(Ok(false), |torch| torch.may_be_recording(py))? {
+            return Ok(None);
         }
 
-        let asked = self.dtype.map(dtype::parse).transpose()?;
+        let asked = self.dtype.map(format::parse).transpose()?;
         let mut inputs = [const { Operand::Number(Number::Integer(0)) }; N];
         for (input, argument) in inputs.iter_mut().zip(arguments) {
-            *input = match argument.input() {
-                Ok(operand) => operand,
-                // Asking only after the refusal spares every other call the question.
-                Err(_) if argument.is_on_cuda() || self.passes_gradient(argument)? => {
-                    return self.adapted_in_python(py, &operands);
-                }
-                Err(error) => return Err(error),
-            };
+            let Some(operand) = argument.input()? else { return Ok(None) };
+            *input = operand;
         }
-        let out = match out.map(Argument::output).transpose() {
-            Err(_) if out.iter().any(Argument::is_on_cuda) => {
-                return self.adapted_in_python(py, &operands);
-            }
-            out => out?,
+        let out = match out.map(Argument::output).transpose()? {
+            Some(None) => return Ok(None),
+            out => out.flatten(),
         };
-        let mut result = self.result(py, &inputs, asked, out)?;
+        let mut result = self.result((py, torch), &inputs, asked, out)?;
+        if self.out.is_none() && torch.is_some_and(|torch| !torch.wraps(result.element())) {
+            return Ok(None);
+        }
         if N > 1 {
             narrow_numbers(&mut inputs, result.dtype());
         }
         self.compute(py, &mut inputs, &mut result)?;
-        match (self.out, arguments.iter().find_map(Argument::torch)) {
-            (Some(out), _) => Ok(out.clone()),
+        match (self.out, torch) {
+            (Some(out), _) => Ok(Some(out.clone())),
             (None, Some(torch)) => torch.wrap(result),
-            (None, None) => Ok(result.into_any()),
+            (None, None) => result.into_numpy().map(Some),
         }
-    }
-
-    #[cold]
-    fn passes_gradient(&self, argument: Argument<'_, 'py>) -> Result<bool> {
-        static IS_TRACKED: Imported = Imported::new("narrowcast._inputs", "is_tracked");
-        match (self.operation, argument, self.out) {
-            (Operation::Cast, Argument::Tensor(tensor, _), None) => {
-                Ok(IS_TRACKED.get(tensor.py())?.call1((tensor,))?.is_truthy()?)
-            }
-            _ => Ok(false),
-        }
-    }
-
-    #[cold]
-    fn adapted_in_python(&self, py: Python<'py>, operands: &[&Object<'py>]) -> Result<Object<'py>> {
-        static RUN: Imported = Imported::new("narrowcast._dispatch", "run");
-        let (name, scale) = self.operation.name_and_scale();
-        let (operands, options) = (PyTuple::new(py, operands)?, self.options.clone());
-        Ok(RUN.get(py)?.call1((name, operands, scale, self.dtype, self.out, options))?)
     }
 
     /// `out` if it suits the result, or without it a new array.
@@ -216,14 +228,13 @@ impl<'py> Call<'_, 'py> {
                 let (a, b, c) = (&a.read()?, &b.read()?, &c.read()?);
                 detached(py, len, || job.run(a, b, c, target))
             }
-            _ => Err(self.wrong_count()),
+            _ => Err(wrong_count()),
         }
     }
+}
 
-    pub fn wrong_count(&self) -> Error {
-        let (name, _) = self.operation.name_and_scale();
-        Error::wrong_type(format!("{name} takes another number of operands"))
-    }
+pub fn wrong_count() -> Error {
+    Error::wrong_type("this function takes another number of operands")
 }
 
 /// `out` if it has the type that was asked for and this shape, or without it a new array.

@@ -1,7 +1,7 @@
 //! `narrowcast._native`: the library's operations on plain NumPy arrays, tensors and numbers.
 //!
-//! Everything else that a user may pass is adapted in `python/narrowcast`, where `_native.pyi`
-//! describes this module.
+//! The public functions are in `python/narrowcast`, where `_native.pyi` describes this module. Nothing
+//! here imports a module of that package.
 
 mod array;
 mod command;
@@ -11,8 +11,7 @@ mod dlpack;
 mod dtype;
 mod elementwise;
 mod error;
-mod functions;
-mod imported;
+mod format;
 mod loss;
 mod number;
 mod operand;
@@ -37,19 +36,18 @@ mod native {
         convert::{convert, probe, run_task},
         cuda::{CudaArray, CudaQueue, exchange_empty, exchange_stream},
         dlpack::from_dlpack,
-        dtype::{format_of, numpy_dtype},
-        elementwise::apply,
-        functions::{
-            abs, add, cast, divide, exp, exp2, fma, isnan, log, log2, multiply, sqrt, subtract,
-            tanh,
-        },
+        elementwise::{apply, try_apply},
+        format::{format_of, numpy_dtype},
         loss::{Loss, compare, measure},
         number::{as_f32, result_format},
         options::{Options, make_options},
-        quantize::{SchemeFacts, dequantize, fake_quantize, measure_scheme, quantize},
+        quantize::{SchemeFacts, dequantize, fake_quantize, measure_scheme, quantize, round_trip},
         reduce::{merge_parts, reduce, reduced_shape, round_parts, sum_parts, vecdot_codes},
         store::{load, save},
-        torch::{read_tensor, refuse_shrunk, share_tensor},
+        torch::{
+            may_be_recording, read_tensor, refuse_shrunk, share_tensor, wrap_as_tensor,
+            write_tensor,
+        },
     };
 
     #[pymodule_init]
@@ -61,6 +59,7 @@ mod native {
             crate::dtype::Element::Number(narrowcast::DType::F32),
             &[],
         )?;
+        crate::torch::sys_modules(module.py())?;
         module.add("ELEMENTWISE", crate::elementwise::Operation::names())?;
         module.add("UNTRACKED", crate::torch::UNTRACKED)?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))

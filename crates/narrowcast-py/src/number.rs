@@ -9,6 +9,7 @@ use pyo3::types::{PyFloat, PyInt};
 use crate::Object;
 use crate::dtype;
 use crate::error::{Error, Result};
+use crate::format;
 
 #[derive(Clone, Copy)]
 pub enum Number {
@@ -129,7 +130,7 @@ pub fn result_format(name: &str, kinds: Vec<Object<'_>>) -> Result<&'static str>
 /// `None` if it is not read as one.
 #[pyfunction]
 pub fn as_f32(number: &Object<'_>, formats: Vec<Object<'_>>) -> Result<Option<f64>> {
-    let dtypes = formats.iter().map(dtype::parse).collect::<Result<Vec<_>>>()?;
+    let dtypes = formats.iter().map(format::parse).collect::<Result<Vec<_>>>()?;
     Ok(match Number::new(number).map(Number::beside_narrow) {
         Some(Number::Single(single)) if dtypes.into_iter().all(DType::fits_f32) => {
             Some(narrowcast::Format::F32.decode(single.to_bits().into()))

@@ -4,13 +4,12 @@ use std::borrow::Cow;
 
 use narrowcast::{DType, ForeignInput};
 use numpy::PyUntypedArray;
-use pyo3::intern;
 use pyo3::prelude::*;
 
 use crate::Object;
 use crate::array::Array;
 use crate::dtype::Element;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::number::{Kind, Number};
 use crate::torch::Torch;
 
@@ -20,7 +19,7 @@ pub enum Argument<'a, 'py> {
     Array(&'a Bound<'py, PyUntypedArray>),
     Tensor(&'a Object<'py>, &'static Torch),
     Number(Number),
-    /// What `narrowcast._dispatch` must adapt first.
+    /// What an adapter in Python must unwrap first.
     Other,
 }
 
@@ -44,32 +43,25 @@ impl<'a, 'py> Argument<'a, 'py> {
         if let Self::Tensor(_, torch) = self { Some(torch) } else { None }
     }
 
-    #[cold]
-    pub fn is_on_cuda(&self) -> bool {
-        let Self::Tensor(tensor, _) = self else { return false };
-        tensor
-            .getattr(intern!(tensor.py(), "is_cuda"))
-            .and_then(|it| it.is_truthy())
-            .unwrap_or(false)
-    }
-
+    /// `None` for what an adapter must unwrap, or must say what is wrong with.
     #[inline(always)]
-    pub fn input(self) -> Result<Operand<Array<'py>>> {
-        match self {
-            Self::Array(array) => Array::new(array).map(Operand::Array),
-            Self::Tensor(tensor, torch) => torch.read(tensor).map(Operand::Array),
-            Self::Number(number) => Ok(Operand::Number(number)),
-            Self::Other => Err(Error::wrong_type("this is not an array, a tensor or a number")),
-        }
+    pub fn input(self) -> Result<Option<Operand<Array<'py>>>> {
+        Ok(match self {
+            Self::Array(array) => Some(Operand::Array(Array::new(array)?)),
+            Self::Tensor(tensor, torch) => torch.read(tensor).ok().map(Operand::Array),
+            Self::Number(number) => Some(Operand::Number(number)),
+            Self::Other => None,
+        })
     }
 
-    #[inline]
-    pub fn output(self) -> Result<Array<'py>> {
-        match self {
-            Self::Array(array) => Array::new(array),
-            Self::Tensor(tensor, torch) => torch.write(tensor),
-            _ => Err(Error::wrong_type("out must be a NumPy array or a CPU tensor")),
-        }
+    /// Likewise.
+    #[inline(always)]
+    pub fn output(self) -> Result<Option<Array<'py>>> {
+        Ok(match self {
+            Self::Array(array) => Some(Array::new(array)?),
+            Self::Tensor(tensor, torch) => torch.write(tensor).ok(),
+            _ => None,
+        })
     }
 }
 
@@ -105,6 +97,21 @@ impl<'py> Allocator for Python<'py> {
     #[inline]
     fn empty(self, element: Element, shape: &[usize]) -> Result<Array<'py>> {
         Array::empty(self, element, shape)
+    }
+}
+
+/// Where a result comes from that will become a tensor if there is a `Torch`.
+impl<'py> Allocator for (Python<'py>, Option<&Torch>) {
+    type Array = Array<'py>;
+
+    #[inline]
+    fn empty(self, element: Element, shape: &[usize]) -> Result<Array<'py>> {
+        match self {
+            (py, Some(torch)) if torch.wraps(element) => {
+                Array::empty_for_export(py, element, shape)
+            }
+            (py, _) => Array::empty(py, element, shape),
+        }
     }
 }
 

@@ -9,7 +9,6 @@ use pyo3::types::PyTuple;
 
 use crate::Object;
 use crate::error::{Error, Result};
-use crate::imported::Imported;
 use crate::torch::{Torch, refuse_shrunk};
 
 /// A tile's origin and the shape of the whole.
@@ -58,6 +57,11 @@ impl Options {
         Self { tile, threads: self.threads.or(Some(1)), ..*self }
     }
 
+    /// The options for widening a result again, which needs no random bits.
+    pub fn for_widening(&self) -> Self {
+        Self { overflow: self.overflow, threads: self.threads, ..Self::default() }
+    }
+
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
         let Self { rounding, overflow, offset, ref tile, threads, .. } = *self;
         let seed = if let Rounding::Stochastic { seed } = rounding { Some(seed) } else { None };
@@ -93,7 +97,7 @@ impl Options {
             offset: offset.unwrap_or(0),
             has_given_seed: seed.is_some(),
             tile: argument(tile, "tile must be a tuple (origin, whole_shape) of two index tuples")?,
-            ..Self::with_threads(threads)?
+            threads: argument(threads, "threads must be a positive integer, or None")?,
         };
         match (seed, options.offset, &options.tile) {
             _ if options.is_stochastic() => Ok(options),
@@ -102,12 +106,6 @@ impl Options {
             (_, 1.., _) => Err(needs_stochastic("offset", rounding)),
             _ => Err(needs_stochastic("tile", rounding)),
         }
-    }
-
-    #[inline]
-    pub fn with_threads(threads: Option<&Bound<'_, PyAny>>) -> Result<Self> {
-        let threads = argument(threads, "threads must be a positive integer, or None")?;
-        Ok(Self { threads, ..Self::default() })
     }
 
     /// The library's count, in which 0 means the default.
@@ -169,16 +167,11 @@ fn parse_rounding(
 
 /// For tensors a seed comes from PyTorch's generator, so that `torch.manual_seed` decides it. Any
 /// other comes from the system, since forked workers would share the state of a generator.
-fn draw_seed(mut operands: &mut dyn Iterator<Item = &Object<'_>>) -> PyResult<u64> {
-    static FROM_TORCH: Imported = Imported::new("narrowcast._torch", "draw_seed");
-    static RANDOM_BYTES: Imported = Imported::new("os", "urandom");
-    let is_tensor = |operand: &&Object<'_>| Torch::owning(operand).is_some();
-    match Iterator::find(&mut operands, is_tensor) {
-        Some(tensor) => FROM_TORCH.get(tensor.py())?.call0()?.extract(),
-        None => Python::attach(|py| {
-            Ok(u64::from_le_bytes(RANDOM_BYTES.get(py)?.call1((8,))?.extract()?))
-        }),
-    }
+fn draw_seed(mut operands: &mut dyn Iterator<Item = &Object<'_>>) -> Result<u64> {
+    Python::attach(|py| match Iterator::find_map(&mut operands, Torch::owning) {
+        Some(torch) => torch.draw_seed(py),
+        None => Ok(u64::from_le_bytes(py.import("os")?.call_method1("urandom", (8,))?.extract()?)),
+    })
 }
 
 #[cold]

@@ -1,16 +1,17 @@
 //! Scaled quantization.
 
-use narrowcast::{DType, Dequantize, Layout, Quantize, Scheme};
+use narrowcast::{Cast, DType, Dequantize, Layout, Quantize, Scheme};
 use numpy::PyUntypedArray;
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
 use crate::Object;
-use crate::array::Array;
-use crate::dtype::{self, Element};
+use crate::array::{Array, PerAxis};
+use crate::dtype::Element;
 use crate::elementwise::output;
 use crate::error::{Error, Result};
+use crate::format;
 use crate::loss::Loss;
-use crate::operand::Argument;
 use crate::options::{Options, configure, to_f32};
 use crate::signals::detached;
 
@@ -48,7 +49,7 @@ pub fn builder(
         job = job.scale_rule(rule.parse().map_err(Error::value)?);
     }
     if let Some(scale_dtype) = scale_dtype {
-        job = job.scale_dtype(dtype::parse(scale_dtype)?);
+        job = job.scale_dtype(format::parse(scale_dtype)?);
     }
     if let Some(importance) = importance {
         job = job.importance(narrow_importance(importance));
@@ -70,17 +71,52 @@ pub fn fake_quantize<'py>(
     method: Method<'py>,
     amax: Option<f64>,
     dtype: Option<&Object<'py>>,
-    out: Option<&Object<'py>>,
+    out: Option<&Bound<'py, PyUntypedArray>>,
     options: &Options,
 ) -> Result<Object<'py>> {
     let (py, job, mut input) = (x.py(), builder(&method, amax, options)?, Array::new(x)?);
-    let dtype = dtype.map(dtype::parse).transpose()?;
-    let out = out.map(|out| Argument::new(out).output()).transpose()?;
+    let dtype = dtype.map(format::parse).transpose()?;
+    let out = out.map(Array::new).transpose()?;
     let mut result = output(py, out, dtype, || Ok(input.dtype()), &input.shape())?;
     let mut dst = result.write_in_place([&mut input])?;
     let src = input.read()?;
     detached(py, input.len(), || job.fake_quantize(&src, &mut dst))?;
-    Ok(result.into_any())
+    result.into_numpy()
+}
+
+/// Refuses a type that cannot hold what `fake_quantize` gives.
+pub fn check_widened(dtype: DType) -> Result<()> {
+    if dtype.is_float() && dtype.bits() >= 16 {
+        return Ok(());
+    }
+    Err(Error::wrong_type(format!(
+        "the result of fake_quantize is f64, f32, bf16 or f16, not {dtype}; pass dtype="
+    )))
+}
+
+/// `x` rounded to the format `narrow` and widened again, to its own type unless another is asked for.
+#[pyfunction]
+pub fn round_trip<'py>(
+    x: &Bound<'py, PyUntypedArray>,
+    narrow: &Object<'py>,
+    dtype: Option<&Object<'py>>,
+    out: Option<&Bound<'py, PyUntypedArray>>,
+    options: &Options,
+) -> Result<Object<'py>> {
+    let (py, input, asked) = (x.py(), Array::new(x)?, dtype.map(format::parse).transpose()?);
+    let out = out.map(Array::new).transpose()?;
+    let mut result = output(py, out, asked, || Ok(input.dtype()), &input.shape())?;
+    check_widened(result.dtype())?;
+    let mut codes = Array::empty(py, Element::Number(format::parse(narrow)?), &input.shape())?;
+    let (narrowing, widening) =
+        (configure!(Cast::new(), options), configure!(Cast::new(), options.for_widening()));
+    {
+        let (src, mut dst) = (input.read()?, codes.write(&mut [])?);
+        detached(py, input.len(), || narrowing.run(&src, &mut dst))?;
+    }
+    let (src, mut dst) = (codes.read()?, result.write(&mut [])?);
+    detached(py, input.len(), || widening.run(&src, &mut dst))?;
+    result.into_numpy()
 }
 
 /// What quantizing `x` would lose.
@@ -112,7 +148,7 @@ pub fn quantize<'py>(
     let (mut codes_dst, mut scales_dst) = (codes.write(&mut [])?, scales.write(&mut [])?);
     let global_scale =
         detached(py, input.len(), || job.run(&src, &mut codes_dst, &mut scales_dst))?;
-    Ok((codes.into_any(), scales.into_any(), global_scale))
+    Ok((codes.into_numpy()?, scales.into_numpy()?, global_scale))
 }
 
 /// The values of an array of this shape, from its `stored` codes and scales.
@@ -123,24 +159,24 @@ pub fn dequantize<'py>(
     scheme: &str,
     shape: Vec<usize>,
     dtype: Option<&Object<'py>>,
-    out: Option<&Object<'py>>,
+    out: Option<&Bound<'py, PyUntypedArray>>,
     options: &Options,
 ) -> Result<Object<'py>> {
     let (codes, scales) = stored;
     let py = codes.py();
     let job = configure!(decoder(scheme, global_scale)?, options, execution);
-    let dtype = dtype.map(dtype::parse).transpose()?;
-    let out = out.map(|out| Argument::new(out).output()).transpose()?;
+    let dtype = dtype.map(format::parse).transpose()?;
+    let out = out.map(Array::new).transpose()?;
     let mut result = output(py, out, dtype, || Ok(DType::F32), &shape)?;
     let mut inputs = [Array::new(&codes)?, Array::new(&scales)?];
     let len = result.len();
     let mut dst = result.write(&mut inputs)?;
     let (codes, scales) = (inputs[0].read()?, inputs[1].read()?);
     detached(py, len, || job.run(&codes, &scales, &mut dst))?;
-    Ok(result.into_any())
+    result.into_numpy()
 }
 
-/// What a Dask graph must know of a scheme to cut an array into chunks.
+/// What Python must know of a scheme to check its parts, and to cut an array into chunks.
 #[pyclass(frozen, name = "Scheme", module = "narrowcast._native")]
 pub struct SchemeFacts(Scheme);
 
@@ -189,6 +225,34 @@ impl SchemeFacts {
     fn shapes(&self, shape: Vec<usize>) -> Result<[Vec<usize>; 2]> {
         let layouts = [self.0.codes_layout(&shape)?, self.0.scales_layout(&shape)?];
         Ok(layouts.map(|layout| layout.shape().to_vec()))
+    }
+
+    /// The library checks this too, but only once the result is allocated or the graph runs.
+    fn check_shapes(
+        &self,
+        shape: &Object<'_>,
+        codes: &Object<'_>,
+        scales: &Object<'_>,
+    ) -> Result<()> {
+        let lengths = |shape: &Object<'_>| -> Option<PerAxis<usize>> {
+            let lengths = shape.cast::<PyTuple>().ok()?.iter();
+            lengths.map(|length| length.extract::<isize>().ok()?.try_into().ok()).collect()
+        };
+        let Some(whole) = lengths(shape) else {
+            return Err(Error::value(format!("{shape} is not the shape of an array")));
+        };
+        let [of_codes, of_scales] = [self.0.codes_layout(&whole)?, self.0.scales_layout(&whole)?];
+        let fits = |given, wanted: &Layout| lengths(given).is_some_and(|it| *it == *wanted.shape());
+        if fits(codes, &of_codes) && fits(scales, &of_scales) {
+            return Ok(());
+        }
+        let tuple = |layout: &Layout| PyTuple::new(shape.py(), layout.shape());
+        Err(Error::value(format!(
+            "{} of shape {shape} has codes of shape {} and scales of shape {}, not {codes} and {scales}",
+            self.0,
+            tuple(&of_codes)?,
+            tuple(&of_scales)?
+        )))
     }
 
     /// How many elements share a record of the scales along each axis, unless they all do.

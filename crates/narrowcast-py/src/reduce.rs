@@ -6,11 +6,11 @@ use pyo3::prelude::*;
 
 use crate::Object;
 use crate::array::Array;
-use crate::dtype::{self, Element};
-use crate::elementwise::output;
-use crate::error::{Error, Result};
+use crate::dtype::Element;
+use crate::elementwise::{output, wrong_count};
+use crate::error::Result;
+use crate::format;
 use crate::number::{Kind, reduced_dtype};
-use crate::operand::Argument;
 use crate::options::{Options, configure};
 use crate::quantize::decoder;
 use crate::signals::detached;
@@ -28,27 +28,17 @@ fn arrays<'py>(operands: &[Numpy<'py>]) -> Result<Vec<Array<'py>>> {
 /// `out` if it suits the result, or without it a new array.
 fn result<'py>(
     py: Python<'py>,
-    (dtype, out): (Option<&Object<'py>>, Option<&Object<'py>>),
+    (dtype, out): (Option<&Object<'py>>, Option<&Numpy<'py>>),
     default: DType,
     shape: &[usize],
 ) -> Result<Array<'py>> {
-    let asked = dtype.map(dtype::parse).transpose()?;
-    output(
-        py,
-        out.map(|out| Argument::new(out).output()).transpose()?,
-        asked,
-        || Ok(default),
-        shape,
-    )
+    let asked = dtype.map(format::parse).transpose()?;
+    output(py, out.map(Array::new).transpose()?, asked, || Ok(default), shape)
 }
 
 /// What decides whether a call keeps the GIL: the elements that it reads.
 fn work(result: &Array<'_>, inputs: &[Array<'_>]) -> usize {
     inputs.iter().map(Array::len).max().unwrap_or(0).saturating_mul(result.len().max(1))
-}
-
-fn wrong_count(name: &str) -> Error {
-    Error::wrong_type(format!("{name} takes another number of operands"))
 }
 
 /// With `keepdims`, the axis of a dot product stays as the last.
@@ -75,11 +65,11 @@ pub fn reduce<'py>(
     axes: Option<Vec<isize>>,
     keepdims: bool,
     dtype: Option<&Object<'py>>,
-    out: Option<&Object<'py>>,
+    out: Option<&Numpy<'py>>,
     options: &Options,
 ) -> Result<Object<'py>> {
     let (job, mut inputs) = (builder(axes.as_deref(), options)?, arrays(&operands)?);
-    let (py, first) = (operands.first().ok_or_else(|| wrong_count(name))?.py(), inputs[0].shape());
+    let (py, first) = (operands.first().ok_or_else(wrong_count)?.py(), inputs[0].shape());
     let shape = shape_of(&job, &first, inputs.get(1).map(Array::shape).as_deref(), keepdims)?;
     let default =
         reduced_dtype(name, &Vec::from_iter(inputs.iter().map(|x| Kind::Array(x.dtype()))));
@@ -91,9 +81,9 @@ pub fn reduce<'py>(
         ("mean", [x]) => detached(py, len, || job.mean(x, target)),
         ("amax", [x]) => detached(py, len, || job.amax(x, target)),
         ("vecdot", [a, b]) => detached(py, len, || job.vecdot(a, b, target)),
-        _ => Err(wrong_count(name)),
+        _ => Err(wrong_count()),
     }?;
-    Ok(result.into_any())
+    result.into_numpy()
 }
 
 /// The dot products of a quantized array with `b`. `operands` are its codes, its scales and `b`, and
@@ -105,7 +95,7 @@ pub fn vecdot_codes<'py>(
     axis: isize,
     keepdims: bool,
     dtype: Option<&Object<'py>>,
-    out: Option<&Object<'py>>,
+    out: Option<&Numpy<'py>>,
     options: &Options,
 ) -> Result<Object<'py>> {
     let (scheme, shape, global_scale) = facts;
@@ -119,7 +109,7 @@ pub fn vecdot_codes<'py>(
     let (len, target) = (work(&result, &inputs), &mut result.write(&mut inputs)?);
     let [codes, scales, b] = [inputs[0].read()?, inputs[1].read()?, inputs[2].read()?];
     detached(py, len, || job.vecdot_codes(&decoder, &codes, &scales, &b, target))?;
-    Ok(result.into_any())
+    result.into_numpy()
 }
 
 /// The exact sums of one chunk, or its dot products, as f64 parts along a new last axis.
@@ -165,5 +155,5 @@ pub fn round_parts<'py>(
 fn to_numpy<'py>(py: Python<'py>, tensor: &Tensor) -> Result<Object<'py>> {
     let mut array = Array::empty(py, Element::Number(tensor.dtype()), tensor.shape())?;
     array.write(&mut [])?.as_view_mut().copy_from(tensor)?;
-    Ok(array.into_any())
+    array.into_numpy()
 }

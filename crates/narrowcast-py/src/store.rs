@@ -10,6 +10,7 @@ use pyo3::prelude::*;
 use crate::Object;
 use crate::dtype::{self, Element};
 use crate::error::Result;
+use crate::format;
 use crate::options::{isa, to_f32};
 use crate::quantize::{decoder, parse_scheme};
 
@@ -27,9 +28,9 @@ pub fn save(
     force: bool,
 ) -> Result<()> {
     let (py, (scheme, shape)) = (parts[0].1.py(), facts);
-    let [codes, scales] = parts.each_ref().map(|(bytes, format, shape)| -> Result<_> {
+    let [codes, scales] = parts.each_ref().map(|(bytes, dtype, shape)| -> Result<_> {
         let bytes = bytes.as_slice().map_err(PyErr::from)?;
-        Ok((View::from_bytes(bytes, dtype::parse(format)?, shape)?, bytes))
+        Ok((View::from_bytes(bytes, format::parse(dtype)?, shape)?, bytes))
     });
     let parts = [codes?, scales?];
     // The library's own error tells a wrong type from a wrong shape.

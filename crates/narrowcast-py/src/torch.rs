@@ -1,27 +1,32 @@
 //! PyTorch's tensors as arrays, and arrays as tensors, without importing PyTorch.
+//!
+//! The errors here are brief. The package's adapter for PyTorch looks for their causes.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
 
 use narrowcast::DType;
+use numpy::PyUntypedArray;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyFloat, PyInt};
+use pyo3::types::{IntoPyDict, PyFloat, PyInt};
 
 use crate::Object;
 use crate::array::Array;
 use crate::dlpack::{self, Elements, Exchange};
-use crate::dtype::numpy_types;
+use crate::dtype::{Element, numpy_types};
 use crate::error::{Error, Result};
-use crate::imported::Imported;
 
 /// The parts of PyTorch that a call needs, looked up once.
 pub struct Torch {
+    module: Py<PyAny>,
     tensor_class: Py<PyAny>,
     /// Older versions have none.
     exchange: Option<Exchange>,
     increment_version: Py<PyAny>,
+    /// What that function calls in newer versions, with a tuple.
+    increment_versions: Option<Py<PyAny>>,
     is_grad_enabled: Py<PyAny>,
     forward_ad: Py<PyAny>,
     /// Private functions, of which one gives a true value while a tracer is at work.
@@ -33,9 +38,8 @@ impl Torch {
     /// PyTorch, if the program has imported it. Until then nothing can be a tensor.
     pub fn loaded(py: Python<'_>) -> Option<&'static Self> {
         static TORCH: PyOnceLock<Torch> = PyOnceLock::new();
-        static MODULES: Imported = Imported::new("sys", "modules");
         TORCH.get(py).or_else(|| {
-            let modules = MODULES.get(py).ok()?;
+            let modules = sys_modules(py).ok()?;
             let module = modules.call_method1(intern!(py, "get"), (intern!(py, "torch"),)).ok()?;
             let found = Self::find(Some(&module).filter(|module| !module.is_none())?).ok()?;
             Some(TORCH.get_or_init(py, || found))
@@ -48,6 +52,8 @@ impl Torch {
         let graph = autograd.getattr("graph")?;
         let named = |dtype: DType| Some((module.getattr(dtype.numpy_name()).ok()?.unbind(), dtype));
         Ok(Self {
+            module: module.clone().unbind(),
+            increment_versions: core.getattr("_increment_version").ok().map(Bound::unbind),
             exchange: Exchange::of(&tensor_class),
             tensor_class: tensor_class.unbind(),
             increment_version: graph.getattr("increment_version")?.unbind(),
@@ -73,13 +79,21 @@ impl Torch {
         self.dtypes.iter().find(|(known, _)| dtype.is(known)).map(|&(_, format)| format)
     }
 
-    /// Whether autograd records what is computed from `tensor`.
-    fn tracks(&self, tensor: &Object<'_>) -> PyResult<bool> {
-        Ok(requires_grad(tensor)? && self.is_grad_enabled.bind(tensor.py()).call0()?.is_truthy()?)
+    /// A seed from PyTorch's default generator.
+    pub fn draw_seed(&self, py: Python<'_>) -> Result<u64> {
+        let (module, keywords) = (self.module.bind(py), [("device", "cpu")].into_py_dict(py)?);
+        let no_axes = pyo3::types::PyTuple::empty(py);
+        let seed = module.call_method("randint", (i64::MAX, no_axes), Some(&keywords))?;
+        let functorch = module.getattr("_C")?.getattr("_functorch")?;
+        if functorch.call_method1("is_batchedtensor", (&seed,))?.is_truthy()? {
+            let message = "under vmap, stochastic rounding needs a seed or randomness=\"same\"";
+            return Err(Error::value(message));
+        }
+        Ok(seed.call_method0("__int__")?.extract()?)
     }
 
     /// Whether a tangent or a tracer could miss a call. The full answer takes much longer.
-    fn may_be_recording(&self, py: Python<'_>) -> PyResult<bool> {
+    pub fn may_be_recording(&self, py: Python<'_>) -> PyResult<bool> {
         for probe in &self.probes {
             if probe.bind(py).call0()?.is_truthy()? {
                 return Ok(true);
@@ -112,8 +126,10 @@ impl Torch {
     /// `share`, and tell autograd, so that a graph that saved the old values fails loudly.
     pub fn write<'py>(&self, tensor: &Object<'py>) -> Result<Array<'py>> {
         let (py, shared) = (tensor.py(), self.share(tensor)?);
+        let quickly = self.increment_versions.as_ref().map(|it| it.bind(py).call1(((tensor,),)));
         // An inference tensor has no version, for which older PyTorch raises an error.
-        if let Err(error) = self.increment_version.bind(py).call1((tensor,))
+        if !matches!(quickly, Some(Ok(_)))
+            && let Err(error) = self.increment_version.bind(py).call1((tensor,))
             && !tensor.call_method0("is_inference")?.is_truthy()?
         {
             return Err(error.into());
@@ -121,31 +137,27 @@ impl Torch {
         Ok(shared)
     }
 
-    /// A result from `Array::empty` as a tensor.
-    pub fn wrap<'py>(&self, result: Array<'py>) -> Result<Object<'py>> {
-        if let Some(exchange) = &self.exchange
-            && let Some(tensor) = exchange.tensor(&result)?
-        {
-            return Ok(tensor);
-        }
-        let result = result.into_any();
-        Ok(result.py().import("narrowcast._torch")?.call_method1("to_torch", (result,))?)
+    /// Whether `wrap` can make a tensor of this element.
+    #[inline]
+    pub fn wraps(&self, element: Element) -> bool {
+        self.exchange.as_ref().is_some_and(|exchange| exchange.exports(element))
+    }
+
+    /// A new array as a tensor.
+    #[inline]
+    pub fn wrap<'py>(&self, result: Array<'py>) -> Result<Option<Object<'py>>> {
+        self.exchange.as_ref().map_or(Ok(None), |exchange| exchange.tensor(result))
     }
 
     /// What a tensor's storage holds, which may be the negation of its values.
+    #[inline]
     fn stored<'py>(&self, tensor: &Object<'py>) -> Result<Array<'py>> {
-        self.try_stored(tensor).map_err(|error| explain(tensor, error))
-    }
-
-    fn try_stored<'py>(&self, tensor: &Object<'py>) -> Result<Array<'py>> {
-        static REFUSE_RECORDED: Imported = Imported::new("narrowcast._torch", "refuse_recorded");
         let py = tensor.py();
-        if self.may_be_recording(py)? {
-            REFUSE_RECORDED.get(py)?.call1((tensor,))?;
-        }
         let elements = match requires_grad(tensor)? {
             false => self.elements(tensor)?,
-            true if self.tracks(tensor)? => return Err(Error::value(UNTRACKED)),
+            true if self.is_grad_enabled.bind(py).call0()?.is_truthy()? => {
+                return Err(Error::value(UNTRACKED));
+            }
             true => self.elements(&tensor.call_method0(intern!(py, "detach"))?)?,
         };
         let storage = tensor.call_method0(intern!(py, "untyped_storage"))?;
@@ -162,7 +174,7 @@ impl Torch {
     }
 
     /// PyTorch gives the storage's address plus an offset, and does not look at the storage's size.
-    #[inline]
+    #[inline(always)]
     fn elements(&self, tensor: &Object<'_>) -> Result<Elements> {
         if let Some(exchange) = &self.exchange
             && let Some(elements) = exchange.elements(tensor)?
@@ -171,6 +183,12 @@ impl Torch {
         }
         Ok(dlpack::import(tensor)?.0)
     }
+}
+
+/// `sys.modules`, which is looked up when the package is imported.
+pub fn sys_modules(py: Python<'_>) -> PyResult<&Object<'_>> {
+    static MODULES: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    MODULES.import(py, "sys", "modules")
 }
 
 /// The error for a tensor that autograd tracks.
@@ -221,16 +239,6 @@ pub fn refuse_shrunk(option: &Object<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Looks for the cause of `error` only once there is one, since each question to a tensor is slow.
-#[cold]
-fn explain(tensor: &Object<'_>, error: Error) -> Error {
-    let py = tensor.py();
-    let error = PyErr::from(error).into_value(py);
-    let explained = py.import("narrowcast._torch");
-    let explained = explained.and_then(|module| module.call_method1("explain", (tensor, error)));
-    explained.map_or_else(Error::from, |exception| PyErr::from_value(exception).into())
-}
-
 fn torch_of(tensor: &Object<'_>) -> Result<&'static Torch> {
     Torch::owning(tensor).ok_or_else(|| Error::wrong_type("this is not a PyTorch tensor"))
 }
@@ -238,11 +246,28 @@ fn torch_of(tensor: &Object<'_>) -> Result<&'static Torch> {
 /// The values of a tensor, as an array that must not outlive the current call.
 #[pyfunction]
 pub fn read_tensor<'py>(tensor: &Object<'py>) -> Result<Object<'py>> {
-    Ok(torch_of(tensor)?.read(tensor)?.into_any())
+    torch_of(tensor)?.read(tensor)?.into_numpy()
 }
 
 /// The memory of a tensor, as an array whose `base` is the storage.
 #[pyfunction]
 pub fn share_tensor<'py>(tensor: &Object<'py>) -> Result<Object<'py>> {
-    Ok(torch_of(tensor)?.share(tensor)?.into_any())
+    torch_of(tensor)?.share(tensor)?.into_numpy()
+}
+
+/// The same for a tensor that is about to be written.
+#[pyfunction]
+pub fn write_tensor<'py>(tensor: &Object<'py>) -> Result<Object<'py>> {
+    torch_of(tensor)?.write(tensor)?.into_numpy()
+}
+
+/// A new row-major array as a tensor, if DLPack's table can make one.
+#[pyfunction]
+pub fn wrap_as_tensor<'py>(result: &Bound<'py, PyUntypedArray>) -> Result<Option<Object<'py>>> {
+    Torch::loaded(result.py()).map_or(Ok(None), |torch| torch.wrap(Array::new(result)?))
+}
+
+#[pyfunction]
+pub fn may_be_recording(py: Python<'_>) -> PyResult<bool> {
+    Torch::loaded(py).map_or(Ok(false), |torch| torch.may_be_recording(py))
 }

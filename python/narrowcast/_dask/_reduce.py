@@ -3,18 +3,19 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dask.array as da
 import numpy as np
 
-from . import _chunks, _dask_quantize, _inputs, _native
+from .. import _native
+from .._adapters import for_graph, is_dask, unwrap
+from .._native import Options
+from .._quantized import Quantized, read_parts
+from .._types import Array, Format, NumpyArray
+from . import _chunks, _quantize
 from ._chunks import Chunks, Tiling
-from ._native import Options
-from ._types import Array, Format, NumpyArray
-
-if TYPE_CHECKING:
-    from ._quantize import Quantized
+from ._elementwise import cast
 
 
 def reduce(
@@ -28,7 +29,7 @@ def reduce(
 ) -> Array:
     """A lazy array with the bits that the reduction gives on the whole operands."""
     _chunks.refuse_out(out)
-    operands = [_native.cast(x, "e2m1") if _chunks.per_item(x.dtype) > 1 else x for x in operands]
+    operands = [_read(x) for x in operands]
     _native.reduced_shape([_chunks.shape_of(_chunks.in_elements(x, 1)) for x in operands], axes)
     # A run on no elements finds the result's type, and raises now what would fail later.
     empty = [np.empty((0, 0), x.dtype) for x in operands]
@@ -41,7 +42,7 @@ def reduce(
     from_end = [axis - len(chunks) for axis in axes]
 
     if name == "amax":
-        result = _dask_quantize.maxima(aligned[0], axes, options)
+        result = _quantize.maxima(aligned[0], axes, options)
     elif all(len(chunks[axis]) == 1 for axis in axes):
         result = _each_block(partial(_reduce_block, name, from_end), aligned, kept, dtype, options)
     else:
@@ -57,11 +58,11 @@ def reduce(
 
 
 def vecdot_quantized(
-    q: "Quantized", b: Array, axis: int, dtype: Format, out: Array, options: Options
+    q: Quantized, b: Array, axis: int, dtype: Format, out: Array, options: Options
 ) -> Array:
     """The lazy dot products, from chunks of whole rows."""
     _chunks.refuse_out(out)
-    b = _native.cast(b, "e2m1") if _chunks.per_item(b.dtype) > 1 else b
+    q, b = read_parts(q, is_lazy=True), _read(b)
     _native.reduced_shape([q.shape, _chunks.shape_of(_chunks.in_elements(b, 1))], [axis])
     if axis % len(q.shape) != len(q.shape) - 1:
         raise ValueError("vecdot runs along the last axis of a Quantized; dequantize it first")
@@ -70,7 +71,7 @@ def vecdot_quantized(
     _native.vecdot_codes(
         (few.codes, few.scales, few_b), facts, -1, False, _unpacked(dtype), None, options
     )
-    own, parts = _dask_quantize.aligned_parts(q, whole_rows=True)
+    own, parts = _quantize.aligned_parts(q, whole_rows=True)
     b = _with_last(b, axis)
     # Only `q` may cut the axes that it has, since its scales fix the borders.
     b_chunks = tuple(
@@ -85,8 +86,14 @@ def vecdot_quantized(
     )
 
 
+def _read(x: Array) -> Array:
+    """What a graph can keep, with an element in each item."""
+    x = for_graph(x)
+    return cast(x, "e2m1") if _chunks.per_item(x.dtype) > 1 else x
+
+
 def _with_last(x: Array, axis: int) -> Array:
-    return (da if _inputs.is_dask(x) else np).moveaxis(x, axis, -1)
+    return (da if is_dask(x) else np).moveaxis(x, axis, -1)
 
 
 def _unpacked(dtype: Format) -> Format:
@@ -95,7 +102,7 @@ def _unpacked(dtype: Format) -> Format:
 
 def _pack(result: Array, dtype: np.dtype[Any]) -> Array:
     """Chunks hold FP4 one to a byte, since their lengths may be odd."""
-    return result if result.dtype == dtype else _native.cast(result, dtype)
+    return result if result.dtype == dtype else cast(result, dtype)
 
 
 def _each_block(
@@ -120,7 +127,7 @@ def _in_tile(
     block_id: Sequence[int] = (),
 ) -> NumpyArray:
     shape = [lengths[block] for lengths, block in zip(kept, block_id, strict=True)]
-    out = np.empty(shape, _native.numpy_dtype(dtype))
+    out: NumpyArray = _chunks.sendable(np.empty(shape, _native.numpy_dtype(dtype)))
     compute(out, tiling.options(block_id), *blocks)
     return out
 
@@ -128,7 +135,7 @@ def _in_tile(
 def _reduce_block(
     name: str, axes: list[int], out: NumpyArray, options: Options, *blocks: Array
 ) -> None:
-    _native.reduce(name, list(map(_inputs.as_numpy, blocks)), axes, True, None, out, options)
+    _native.reduce(name, list(map(unwrap, blocks)), axes, True, None, out, options)
 
 
 def _vecdot_codes_block(
@@ -141,13 +148,13 @@ def _vecdot_codes_block(
     global_scale: Array,
     b: Array,
 ) -> None:
-    operands = (_inputs.as_numpy(codes), np.atleast_1d(scales), _inputs.as_numpy(b))
-    facts = (scheme, (*codes.shape[:-1], columns), _dask_quantize.number(global_scale))
+    operands = (unwrap(codes), np.atleast_1d(scales), unwrap(b))
+    facts = (scheme, (*codes.shape[:-1], columns), _quantize.number(global_scale))
     _native.vecdot_codes(operands, facts, -1, True, None, out, options)
 
 
 def _parts_of_block(axes: list[int], options: Options, *blocks: Array) -> NumpyArray:
-    a, b = _inputs.as_numpy(blocks[0]), _inputs.as_numpy(blocks[1]) if blocks[1:] else None
+    a, b = unwrap(blocks[0]), unwrap(blocks[1]) if blocks[1:] else None
     return _boxed(_native.sum_parts(a, b, axes, options), max(x.ndim for x in blocks))
 
 

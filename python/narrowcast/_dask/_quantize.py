@@ -8,14 +8,20 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from . import _chunks, _dask, _inputs, _native
+from .. import _native
+from .._adapters import unwrap
+from .._native import Loss, Options, Scheme
+from .._quantized import Quantized, read_parts, values_shape
+from .._types import Array, Format, Method, NumpyArray
+from . import _chunks, _elementwise
 from ._chunks import Chunks, Tiling, meta
-from ._native import Loss, Options, Scheme
-from ._quantize import Quantized, values_shape
-from ._types import Array, Format, Method, NumpyArray
 
 
-def quantize(
+def quantize(x: Array, method: Method, amax: float | None, options: Options) -> Quantized:
+    return Quantized(method[0], x.shape, *_lazy_parts(x, method, amax, options))
+
+
+def _lazy_parts(
     x: Array, method: Method, amax: float | None, options: Options
 ) -> tuple[Array, Array, Array]:
     """The lazy codes, scales and global scale."""
@@ -51,14 +57,15 @@ def fake_quantize(
     return da.map_blocks(each, *operands, meta=meta(x.ndim, dtype))
 
 
-def loss(x: Array, method: Method, amax: float | None, options: Options) -> Loss:
+def scheme_loss(x: Array, method: Method, amax: float | None, options: Options) -> Loss:
     _sample(method, _few(x, method), options.for_chunk(None), amax)
     tiling, operands = _in_groups(x, method, amax, options)
-    return _dask.merged_loss(partial(_measure_block, method, tiling), *operands)
+    return _elementwise.merged_loss(partial(_measure_block, method, tiling), *operands)
 
 
 def dequantize(q: Quantized, dtype: Format, out: Array, options: Options) -> Array:
     """The lazy values, in about the chunks of the codes."""
+    q = read_parts(q, is_lazy=True)
     _chunks.refuse_out(out)
     dtype = _native.numpy_dtype("f32" if dtype is None else dtype)
     # A run on one group raises now what would fail later.
@@ -149,7 +156,7 @@ def maxima(x: Array, axes: list[int], options: Options) -> Array:
 
 
 def _amax_block(axes: list[int], options: Options, block: Array) -> NumpyArray:
-    return _native.reduce("amax", [_inputs.as_numpy(block)], axes, True, None, None, options)
+    return _native.reduce("amax", [unwrap(block)], axes, True, None, None, options)
 
 
 def _sample(
@@ -166,7 +173,7 @@ def _fake_block(
     amax: Array,
     block_id: Sequence[int] = (),
 ) -> NumpyArray:
-    array, options = _inputs.as_numpy(block), tiling.options(block_id)
+    array, options = unwrap(block), tiling.options(block_id)
     method = _for_block(method, tiling, block_id)
     return _native.fake_quantize(array, method, number(amax), dtype, None, options)
 
@@ -174,7 +181,7 @@ def _fake_block(
 def _measure_block(
     method: Method, tiling: Tiling, block: Array, amax: Array, block_id: Sequence[int] = ()
 ) -> NumpyArray:
-    array, options = _inputs.as_numpy(block), tiling.options(block_id)
+    array, options = unwrap(block), tiling.options(block_id)
     method = _for_block(method, tiling, block_id)
     return np.full(
         (1,) * array.ndim, _native.measure_scheme(array, method, number(amax), options), object
@@ -192,7 +199,7 @@ def _quantize_block(
     amax: Array,
     block_id: Sequence[int] = (),
 ) -> tuple[NumpyArray, NumpyArray, float | None]:
-    array, method = _inputs.as_numpy(block), _for_block(method, tiling, block_id)
+    array, method = unwrap(block), _for_block(method, tiling, block_id)
     return _native.quantize(array, method, number(amax), tiling.options(block_id))
 
 
@@ -204,6 +211,6 @@ def _dequantize_block(
     scales: Array,
     global_scale: Array,
 ) -> NumpyArray:
-    stored = _inputs.as_numpy(codes), np.atleast_1d(scales)
+    stored = unwrap(codes), np.atleast_1d(scales)
     shape = values_shape(name, stored[0].shape)
     return _native.dequantize(stored, number(global_scale), name, shape, dtype, None, options)

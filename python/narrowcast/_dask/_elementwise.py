@@ -1,19 +1,17 @@
 """Element-wise operations and loss reports over Dask arrays."""
 
-import sys
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 import dask.array as da
 import numpy as np
 
-from . import _chunks, _inputs, _native
+from .. import _host, _native
+from .._adapters import for_graph, is_dask, numpy, python, unwrap
+from .._native import Loss, Options
+from .._types import Array, Format, NumpyArray
+from . import _chunks
 from ._chunks import Tiling
-from ._native import Loss, Options
-from ._types import Array, Format, NumpyArray
-
-if "distributed" in sys.modules:  # As it is in every worker that runs one of these tasks.
-    from . import _distributed  # noqa: F401
 
 
 def elementwise(
@@ -26,7 +24,7 @@ def elementwise(
 ) -> Array:
     """A lazy array with the bits that the operation gives on the whole operands."""
     _chunks.refuse_out(out)
-    operands = [x if _inputs.is_masked(x) else _inputs.for_graph(x) for x in operands]
+    operands = [x if numpy.is_masked(x) else for_graph(x) for x in operands]
     # A run on no elements finds the result's type, and raises now what would fail later.
     empty = tuple(np.empty(0, x.dtype) for x in operands)
     result_dtype = _native.apply(name, empty, scale, dtype, None, options.for_chunk(None)).dtype
@@ -53,7 +51,8 @@ def elementwise(
 def _apply_anywhere(
     name: str, scale: float, dtype: Format, options: Options, *blocks: Array
 ) -> Array:
-    return _native.apply(name, tuple(map(np.asanyarray, blocks)), scale, dtype, None, options)
+    arrays = [np.asanyarray(block) for block in blocks]
+    return _chunks.sendable(_host.elementwise(name, arrays, scale, dtype, None, options))
 
 
 def _apply_in_tile(
@@ -67,7 +66,20 @@ def _apply_in_tile(
     return _apply_anywhere(name, scale, dtype, tiling.options(block_id), *blocks)
 
 
-def loss(x: Array, dtype: Format, options: Options) -> Loss:
+def round_trip(x: Array, narrow: str, dtype: Format, out: Array, options: Options) -> Array:
+    _chunks.refuse_out(out)
+    empty = np.empty(0, x.dtype)
+    dtype = _native.round_trip(empty, narrow, dtype, None, options.for_chunk(None)).dtype
+    return cast(cast(x, narrow, options), dtype, options.for_widening())
+
+
+def cast(x: Array, dtype: Format, options: Options = python.DEFAULTS) -> Array:
+    return (elementwise if is_dask(x) else _host.elementwise)(
+        "cast", [x], 1.0, dtype, None, options
+    )
+
+
+def cast_loss(x: Array, dtype: Format, options: Options) -> Loss:
     """Compute a report for each chunk, and merge them in row-major order."""
     _native.measure(np.empty(0, x.dtype), dtype, options.for_chunk(None))
     dtype = _native.format_of(_native.numpy_dtype(dtype))
@@ -91,5 +103,5 @@ def _measure(
     dtype: str, where: Options | Tiling, block: Array, block_id: Sequence[int] = ()
 ) -> NumpyArray:
     options = where.options(block_id) if isinstance(where, Tiling) else where
-    array = _inputs.as_numpy(block)
+    array = unwrap(block)
     return np.full((1,) * array.ndim, _native.measure(array, dtype, options), object)

@@ -1,8 +1,10 @@
 """The functions as operators of `torch.library`, which `torch.compile` puts in its graphs.
 
+Importing this module registers them. Compiling a call does that by itself, so a program needs the
+import only to load a graph that another process exported.
+
 An operator takes its call's tensors and numbers as a list of tensors, a seed and an offset as
-a list of integers, and the other arguments as JSON. While compiling, a stand-in for each function
-turns its arguments into those three.
+a list of integers, and the other arguments as JSON.
 """
 
 import inspect
@@ -14,18 +16,21 @@ from typing import Any
 import numpy as np
 import torch
 from torch.autograd import forward_ad
+from torch.library import custom_op
 
-from . import _cuda, _native, _quantize, _reduce
+from . import _cuda, _dispatch, _elementwise, _native, _quantize, _reduce
+from ._adapters.torch import numpy_dtype, torch_dtype
 from ._autograd import check_gradient
-from ._quantize import Quantized, values_shape
-from ._torch import torch_dtype
+from ._quantized import FP6_CODES, Quantized, values_shape
 
 _REDUCTIONS = ["sum", "mean", "amax", "vecdot"]
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(_native, name) for name in _native.ELEMENTWISE},
+    **{name: getattr(_elementwise, name) for name in _native.ELEMENTWISE},
     **{name: getattr(_reduce, name) for name in _REDUCTIONS},
     **{name: getattr(_quantize, name) for name in ["quantize", "dequantize", "fake_quantize"]},
 }
+_PARAMETERS = {name: tuple(inspect.signature(it).parameters) for name, it in _FUNCTIONS.items()}
+_UNTRACKED = _native.UNTRACKED
 _STRAIGHT_THROUGH = ("cast", "fake_quantize")
 _OPERANDS = ("x", "a", "b", "c")
 _PARTS = ("codes", "scales", "global_scale")
@@ -90,7 +95,7 @@ def _result_shape(name: str, arguments: dict[str, Any]) -> list[Any]:
     shapes = [_shape(arguments[key]) for key in (*_OPERANDS, "q") if key in arguments]
     if name in _REDUCTIONS:
         axis = arguments.get("axis", -1 if name == "vecdot" else None)
-        axes = _reduce.read_axes(axis)
+        axes = _dispatch.read_axes(axis)
         for shape in shapes:
             _native.reduced_shape([[1] * len(shape)], axes)
             places = range(len(shape)) if axes is None else [axis % len(shape) for axis in axes]
@@ -128,7 +133,7 @@ def _describe(
     )
     scales[-1] *= scheme.record_len
     codes = [*shape[:-1], *(n // count * items for n in shape[-1:])]
-    code_dtype = np.dtype(np.uint8) if sample.scheme in _quantize.FP6_CODES else sample.codes.dtype
+    code_dtype = np.dtype(np.uint8) if sample.scheme in FP6_CODES else sample.codes.dtype
     global_scale = [] if sample.global_scale is None else [empty([], np.dtype(np.float32))]
     return [empty(codes, code_dtype), empty(scales, sample.scales.dtype), *global_scale]
 
@@ -141,8 +146,8 @@ def _shrunk(arguments: dict[str, Any]) -> dict[str, Any]:
     """The same call on small arrays, which has the same types and errors."""
 
     schemes = [x.scheme for x in arguments.values() if isinstance(x, Quantized)]
-    scheme = arguments.get("scheme", next(iter(schemes), None))
-    columns = 2 if scheme is None else _native.Scheme(scheme).least_columns
+    scheme: Any = arguments.get("scheme", next(iter(schemes), None))
+    columns = _native.Scheme(scheme).least_columns if _dispatch.is_scheme(scheme) else 2
 
     def shrink(x: Any) -> Any:
         if isinstance(x, Quantized):
@@ -155,9 +160,8 @@ def _shrunk(arguments: dict[str, Any]) -> dict[str, Any]:
             return Quantized(x.scheme, few, codes, scales, None if x.global_scale is None else 1.0)
         if not isinstance(x, torch.Tensor):
             return x
-        dtype = np.dtype(bool) if x.dtype == torch.bool else _native.numpy_dtype(x.dtype)
         last_axis = [columns // _per_item(x.dtype)] if x.ndim else []
-        return np.zeros([2] * (x.ndim - 1) + last_axis, dtype)
+        return np.zeros([2] * (x.ndim - 1) + last_axis, numpy_dtype(x.dtype))
 
     small = {key: shrink(value) for key, value in arguments.items() if key != "tile"}
     return {
@@ -187,8 +191,8 @@ def _encode(
     halved: list[str],
     quantized: Any,
 ) -> str:
-    for key in ("dtype", "scale_dtype"):
-        if constants.get(key) is not None:
+    for key in ("dtype", "scale_dtype", "scheme"):
+        if not isinstance(constants.get(key), str | None):
             constants = {**constants, key: _native.format_of(_native.numpy_dtype(constants[key]))}
     call = {"constants": constants, "inputs": inputs, "numbers": numbers, "halved": halved}
     return json.dumps(call if quantized is None else {**call, "quantized": quantized})
@@ -207,75 +211,78 @@ def _as_tensor(number: Any) -> torch.Tensor:
     )
 
 
-def _stand_in(name: str, operator: Any) -> Callable[..., Any]:
-    """What the compiler traces in place of the function `name`."""
-    parameters = tuple(inspect.signature(_FUNCTIONS[name]).parameters)
-    passes_gradient = name in _STRAIGHT_THROUGH
-    untracked = _native.UNTRACKED
-
-    def traced(*args: Any, **kwargs: Any) -> Any:
-        if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
-            raise ValueError(
-                "narrowcast cannot be compiled under forward-mode AD or torch.func's transforms; "
-                "omit fullgraph=True, or do not compile"
-            )
-        given = {**dict(zip(parameters, args, strict=False)), **kwargs}
-        out, first, quantized = given.pop("out", None), given[parameters[0]], None
-        if isinstance(first, Quantized):
-            del given[parameters[0]]
-            given.update(codes=first.codes, scales=first.scales, global_scale=first.global_scale)
-            quantized = (parameters[0], first.scheme)
-        if out is not None and "dtype" in parameters and given.get("dtype") is None:
-            given["dtype"] = out.dtype
-        if out is not None and "b" in given and name != "vecdot":
-            # The operands may broadcast to a larger `out`.
-            key = [key for key in _OPERANDS if isinstance(given.get(key), torch.Tensor)][0]  # noqa: RUF015
-            given[key] = given[key].expand(out.shape)
-        if given.get("importance") is not None:
-            given["importance"] = torch.as_tensor(given["importance"], dtype=torch.float64)
-        halved = [key for key in _UNSIGNED if isinstance(given.get(key), int)]
-        halves = [half for key in halved for half in _halves(key, given[key])]
-        keys = [key for key in _VARIABLES if given.get(key) is not None and key not in halved]
-        numbers = [
-            key for key in keys if key in _UNSIGNED or not isinstance(given[key], torch.Tensor)
-        ]
-        inputs = [
-            given[key] if isinstance(given[key], torch.Tensor) else _as_tensor(given[key])
-            for key in keys
-        ]
-        if given.get("rounding", "").lower() == "stochastic" and given.get("seed") is None:
-            # Drawn in the graph, so that the compiler neither merges nor repeats calls. On a GPU
-            # it stays a tensor, which a CUDA graph draws again in each replay.
-            gpus = [x.device for x in inputs if x.is_cuda]
-            keys, numbers = [*keys, "seed"], numbers if gpus else [*numbers, "seed"]
-            inputs.append(torch.randint(2**63 - 1, (), device=gpus[0] if gpus else "cpu"))
-        tensors = inputs if out is None else [*inputs, out]
-        is_tracked = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
-        if is_tracked and not (passes_gradient and out is None):
-            raise ValueError(untracked)
-        constants = {key: value for key, value in given.items() if key not in _VARIABLES}
-        results = operator(inputs, halves, _encode(constants, keys, numbers, halved, quantized))
-        if name == "quantize":
-            return Quantized(given["scheme"].lower(), tuple(first.shape), *results)
-        if out is not None and out.shape != results[0].shape:
-            raise ValueError("out has another shape than the result; pass an out of that shape")
-        if out is not None and out.dtype != results[0].dtype:
-            raise TypeError("out has another type than the result; pass an out of that type")
-        return results[0] if out is None else out.copy_(results[0])
-
-    return traced
+def _keywords(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The public function's keywords, from the arguments of a function in `_dispatch`."""
+    parameters = _PARAMETERS[arguments["name"]]
+    given = {key: value for key, value in arguments.items() if key in parameters}
+    # It would be an input on the CPU, which keeps a graph from becoming a CUDA graph.
+    if isinstance(given.get("scale"), float) and given["scale"] == 1:
+        del given["scale"]
+    return {**given, **dict(zip(parameters, arguments.get("operands", ()), strict=False))}
 
 
-def register() -> None:
-    for name, function in _FUNCTIONS.items():
-        operator = torch.library.custom_op(
-            f"narrowcast::{name}",
-            partial(_run, name),
-            mutates_args=(),
-            schema="(Tensor[] inputs, SymInt[] halves, str call) -> Tensor[]",
+def _trace(arguments: dict[str, Any]) -> Any:
+    """What the compiler traces in place of a function in `_dispatch`."""
+    if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+        raise ValueError(
+            "narrowcast cannot be compiled under forward-mode AD or torch.func's transforms; "
+            "omit fullgraph=True, or do not compile"
         )
-        operator.register_fake(partial(_describe, name))
-        if name in _STRAIGHT_THROUGH:
-            operator.register_autograd(_pass_gradient, setup_context=_remember_input)
-        stand_in = _stand_in(name, getattr(torch.ops.narrowcast, name).default)
-        torch.compiler.substitute_in_graph(function)(stand_in)
+    name, given = arguments["name"], _keywords(arguments)
+    parameters, operator = _PARAMETERS[name], getattr(torch.ops.narrowcast, name).default
+    out, first, quantized = given.pop("out", None), given[parameters[0]], None
+    if isinstance(first, Quantized):
+        del given[parameters[0]]
+        given.update(codes=first.codes, scales=first.scales, global_scale=first.global_scale)
+        quantized = (parameters[0], first.scheme)
+    if out is not None and "dtype" in parameters and given.get("dtype") is None:
+        given["dtype"] = out.dtype
+    if out is not None and "b" in given and name != "vecdot":
+        # The operands may broadcast to a larger `out`.
+        key = [key for key in _OPERANDS if isinstance(given.get(key), torch.Tensor)][0]  # noqa: RUF015
+        given[key] = given[key].expand(out.shape)
+    if given.get("importance") is not None:
+        given["importance"] = torch.as_tensor(given["importance"], dtype=torch.float64)
+    halved = [key for key in _UNSIGNED if isinstance(given.get(key), int)]
+    halves = [half for key in halved for half in _halves(key, given[key])]
+    keys = [key for key in _VARIABLES if given.get(key) is not None and key not in halved]
+    numbers = [key for key in keys if key in _UNSIGNED or not isinstance(given[key], torch.Tensor)]
+    inputs = [
+        given[key] if isinstance(given[key], torch.Tensor) else _as_tensor(given[key])
+        for key in keys
+    ]
+    if given.get("rounding", "").lower() == "stochastic" and given.get("seed") is None:
+        # Drawn in the graph, so that the compiler neither merges nor repeats calls. On a GPU
+        # it stays a tensor, which a CUDA graph draws again in each replay.
+        gpus = [x.device for x in inputs if x.is_cuda]
+        keys, numbers = [*keys, "seed"], numbers if gpus else [*numbers, "seed"]
+        inputs.append(torch.randint(2**63 - 1, (), device=gpus[0] if gpus else "cpu"))
+    tensors = inputs if out is None else [*inputs, out]
+    is_tracked = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+    if is_tracked and not (name in _STRAIGHT_THROUGH and out is None):
+        raise ValueError(_UNTRACKED)
+    constants = {key: value for key, value in given.items() if key not in _VARIABLES}
+    results = operator(inputs, halves, _encode(constants, keys, numbers, halved, quantized))
+    if name == "quantize":
+        return Quantized(given["scheme"].lower(), tuple(first.shape), *results)
+    if out is not None and out.shape != results[0].shape:
+        raise ValueError("out has another shape than the result; pass an out of that shape")
+    if out is not None and out.dtype != results[0].dtype:
+        raise TypeError("out has another type than the result; pass an out of that type")
+    return results[0] if out is None else out.copy_(results[0])
+
+
+def _register(name: str) -> None:
+    operator = custom_op(
+        f"narrowcast::{name}",
+        partial(_run, name),
+        mutates_args=(),
+        schema="(Tensor[] inputs, SymInt[] halves, str call) -> Tensor[]",
+    )
+    operator.register_fake(partial(_describe, name))
+    if name in _STRAIGHT_THROUGH:
+        operator.register_autograd(_pass_gradient, setup_context=_remember_input)
+
+
+for _name in _FUNCTIONS:
+    _register(_name)

@@ -1,16 +1,19 @@
 """Where the chunks of a Dask array lie, counted in elements."""
 
 import math
+import sys
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
 import dask.array as da
+import ml_dtypes
 import numpy as np
 
-from . import _inputs, _native
-from ._native import Options
-from ._types import Array, NumpyArray, Shape
+from .. import _native
+from .._adapters import is_dask
+from .._native import Options
+from .._types import Array, NumpyArray, Shape
 
 #: For each axis, the lengths of the chunks along it.
 Chunks: TypeAlias = tuple[tuple[int, ...], ...]
@@ -29,7 +32,7 @@ def in_elements(x: Array, per_item: int) -> Chunks:
     """The chunks of `x`, which is one chunk unless it is a Dask array."""
     if not are_known(x):
         raise ValueError("this array's chunk sizes are unknown; call x.compute_chunk_sizes() first")
-    chunks: Chunks = x.chunks if _inputs.is_dask(x) else tuple((length,) for length in x.shape)
+    chunks: Chunks = x.chunks if is_dask(x) else tuple((length,) for length in x.shape)
     return (*chunks[:-1], *(tuple(n * per_item for n in axis) for axis in chunks[-1:]))
 
 
@@ -52,7 +55,7 @@ def chunked(x: Array, chunks: Chunks) -> Array:
     """A Dask or NumPy array as a Dask array with these chunks."""
     if x.size == 0:  # `rechunk` leaves such an array as it is.
         return da.empty(x.shape, dtype=x.dtype, chunks=chunks)
-    return x.rechunk(chunks) if _inputs.is_dask(x) else da.from_array(x, chunks=chunks)
+    return x.rechunk(chunks) if is_dask(x) else da.from_array(x, chunks=chunks)
 
 
 def common(operands: Sequence[Chunks], last_unit: int) -> Chunks:
@@ -87,6 +90,13 @@ def aligned(
 
 def meta(ndim: int, dtype: Any) -> NumpyArray:
     return np.empty((0,) * ndim, dtype)
+
+
+def sendable(chunk: Array) -> Array:
+    """Lets a cluster's worker send a chunk that it has made. Only e5m2 needs that."""
+    if chunk.dtype.type is ml_dtypes.float8_e5m2 and "distributed" in sys.modules:
+        from . import _serializer  # noqa: F401
+    return chunk
 
 
 def refuse_out(out: Array) -> None:

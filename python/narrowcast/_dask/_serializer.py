@@ -3,6 +3,8 @@
 `distributed` sends a float dtype as its type string. That of ml_dtypes' float8_e5m2 is "<f1",
 which NumPy cannot read back, and the computation then hangs. Importing this module makes a
 process send that dtype as a pickle instead, as `distributed` does for ml_dtypes' other types.
+`distributed` picks a serializer by an object's class, so this one sees every array, and it is
+imported only by a process that has made or received such a chunk.
 """
 
 import pickle
@@ -13,7 +15,7 @@ import numpy as np
 from distributed.protocol import dask_serialize
 from distributed.protocol.numpy import serialize_numpy_ndarray
 
-from ._types import NumpyArray
+from .._types import NumpyArray
 
 
 def _e5m2() -> np.dtype[Any]:

@@ -1,17 +1,96 @@
-"""PyTorch tensors as NumPy arrays and back, sharing their memory."""
+"""PyTorch's tensors. `_native` reads a plain CPU tensor, and this says why it refuses another."""
 
 import functools
 import sys
-import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _native
-from ._types import NumpyArray
+from .. import _native
+from .._native import CudaArray
+from .._types import Array, NumpyArray
 
 if TYPE_CHECKING:
     import torch
+
+
+def owns(x: object) -> bool:
+    """`isinstance` without an import: nothing can be of a class that has not been loaded."""
+    module = sys.modules.get("torch")
+    return module is not None and isinstance(x, getattr(module, "Tensor", ()))
+
+
+def is_tracked(x: Array) -> bool:
+    """Whether autograd, in either mode, or `torch.func` follows what is computed from `x`."""
+    if not owns(x):
+        return False
+    torch = sys.modules["torch"]
+    if _is_wrapped(x):
+        # `functionalize` has no rule for a custom gradient.
+        return not torch._is_functional_tensor(x)
+    return bool(x.requires_grad and torch.is_grad_enabled()) or _has_tangent(x)
+
+
+def unwrap(
+    tensor: "torch.Tensor", read: Callable[[object], NumpyArray] = _native.read_tensor
+) -> NumpyArray:
+    try:
+        if _native.may_be_recording():
+            _refuse_recorded(tensor)
+        return read(tensor)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        # Only now, since each question to a tensor is slow.
+        refusal = _explain(tensor, error)
+    raise refusal
+
+
+def unwrap_out(out: "torch.Tensor") -> NumpyArray:
+    return unwrap(out, _native.write_tensor)
+
+
+def wrap(result: NumpyArray) -> "torch.Tensor":
+    tensor = _native.wrap_as_tensor(result)
+    return to_torch(result) if tensor is None else tensor
+
+
+def cuda_number(tensor: "torch.Tensor") -> int | None:
+    return tensor.device.index if tensor.is_cuda else None
+
+
+def stream(tensor: "torch.Tensor", number: int) -> int | None:
+    import torch
+
+    if torch.version.hip:
+        raise ValueError("this tensor is on an AMD GPU, which has no CUDA; pass tensor.cpu()")
+    current: int = torch.cuda.current_stream(number).cuda_stream
+    return current
+
+
+def borrow(tensor: "torch.Tensor", stream: int, is_written: bool = False) -> CudaArray:
+    _refuse_recorded(tensor)
+    if (refusal := _refusal_of_kind(tensor)) is not None:
+        raise refusal
+    if is_tracked(tensor):
+        raise ValueError(_native.UNTRACKED)
+    if tensor.is_neg():
+        raise ValueError("this tensor's memory holds its negation; pass tensor.resolve_neg()")
+    try:
+        storage = tensor.untyped_storage()
+        first, memory = tensor.data_ptr(), (storage.data_ptr(), storage.nbytes())
+    except RuntimeError:  # A wrapper has no memory of its own.
+        first, memory = 0, (0, 0)
+    dtype = numpy_dtype(tensor.dtype)
+    array = CudaArray(tensor, dtype, first, tensor.shape, tensor.stride(), memory)
+    if is_written and not tensor.is_inference():
+        sys.modules["torch"].autograd.graph.increment_version(tensor)
+    return array
+
+
+def allocate(
+    like: "torch.Tensor", number: int, dtype: np.dtype[Any], shape: list[int]
+) -> "torch.Tensor":
+    return like.new_empty(shape, dtype=torch_dtype(dtype)[0])
 
 
 def from_torch(tensor: "torch.Tensor") -> NumpyArray:
@@ -32,22 +111,22 @@ def from_torch(tensor: "torch.Tensor") -> NumpyArray:
 
     if not isinstance(tensor, torch.Tensor):
         raise TypeError(f"from_torch takes a tensor, not {type(tensor).__name__}")
-    array = _native.share_tensor(tensor)
+    array = unwrap(tensor, _native.share_tensor)
     if array.size:
         # Only `numpy()` fixes a storage's size, and it takes neither bf16 nor every subclass.
         torch.empty(0, dtype=torch.uint8, device="cpu").set_(array.base).numpy()
     return array
 
 
-def explain(tensor: "torch.Tensor", error: BaseException) -> BaseException:
+def _explain(tensor: "torch.Tensor", error: Exception) -> Exception:
     """The exception for a tensor that `_native` failed to read with `error`."""
     import torch
 
     if not tensor.is_cpu:
         return ValueError(f"this tensor is on {tensor.device}, not the CPU; pass tensor.cpu()")
-    if tensor.requires_grad and torch.is_grad_enabled() and not is_wrapped(tensor):
+    if tensor.requires_grad and torch.is_grad_enabled() and not _is_wrapped(tensor):
         return error
-    if (refusal := refusal_of_kind(tensor)) is not None:
+    if (refusal := _refusal_of_kind(tensor)) is not None:
         return refusal
     if not isinstance(error, BufferError | RuntimeError):
         return error
@@ -59,14 +138,14 @@ def explain(tensor: "torch.Tensor", error: BaseException) -> BaseException:
     return refusal
 
 
-def refusal_of_kind(tensor: "torch.Tensor") -> TypeError | None:
+def _refusal_of_kind(tensor: "torch.Tensor") -> TypeError | None:
     """The exception for a tensor that is no plain array of real numbers."""
     import torch
 
-    if is_wrapped(tensor):
+    if _is_wrapped(tensor):
         return TypeError(
-            "only cast and fake_quantize work under torch.func's transforms, such as vmap, grad "
-            "and jvp, and only without out=; make this call outside the transform"
+            "of torch.func's transforms, only vmap, grad and jvp work, for cast and fake_quantize "
+            "without out=; make this call outside the transform"
         )
     if tensor.is_nested:
         return TypeError("this tensor is nested; pass the parts of tensor.unbind() one at a time")
@@ -79,16 +158,16 @@ def refusal_of_kind(tensor: "torch.Tensor") -> TypeError | None:
     return None
 
 
-def is_wrapped(tensor: "torch.Tensor") -> bool:
+def _is_wrapped(tensor: "torch.Tensor") -> bool:
     """Whether one of `torch.func`'s transforms stands between `tensor` and its memory."""
     return bool(sys.modules["torch"]._C._functorch.is_functorch_wrapped_tensor(tensor))
 
 
-def has_tangent(tensor: "torch.Tensor") -> bool:
+def _has_tangent(tensor: "torch.Tensor") -> bool:
     return sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None
 
 
-def refuse_recorded(tensor: "torch.Tensor") -> None:
+def _refuse_recorded(tensor: "torch.Tensor") -> None:
     """Raises where PyTorch records operations, and would miss one that goes straight to memory."""
     import torch
 
@@ -102,21 +181,11 @@ def refuse_recorded(tensor: "torch.Tensor") -> None:
             "this tracer cannot record narrowcast's functions, and would keep their results as "
             "constants; use torch.compile, or torch.export.export with strict=True"
         )
-    if not is_wrapped(tensor) and has_tangent(tensor):
+    if not _is_wrapped(tensor) and _has_tangent(tensor):
         raise ValueError(
             "this tensor has a forward-mode tangent, which only cast and fake_quantize pass on, "
             "and only without out=; pass tensor.detach()"
         )
-
-
-def draw_seed() -> int:
-    """A seed from PyTorch's default generator."""
-    import torch
-
-    seed = torch.randint(2**63 - 1, (), device="cpu")
-    if torch._C._functorch.is_batchedtensor(seed):
-        raise ValueError('under vmap, stochastic rounding needs a seed or randomness="same"')
-    return int(seed)
 
 
 def to_torch(array: NumpyArray) -> "torch.Tensor":
@@ -160,12 +229,6 @@ def torch_dtype(dtype: np.dtype[Any]) -> "tuple[torch.dtype, np.dtype[Any]]":
     return found, np.dtype(f"i{dtype.itemsize}")
 
 
-def register_operators() -> None:
-    """Makes the functions known to `torch.compile`. A failure must not stop PyTorch's import."""
-    try:
-        from . import _compile
-
-        _compile.register()
-    except Exception as error:
-        message = f"torch.compile cannot trace narrowcast with this PyTorch ({error}); upgrade it"
-        warnings.warn(message, stacklevel=2)
+@functools.cache
+def numpy_dtype(dtype: "torch.dtype") -> np.dtype[Any]:
+    return np.dtype(bool) if str(dtype) == "torch.bool" else _native.numpy_dtype(dtype)
