@@ -1,6 +1,7 @@
 """Checks a call's options, and hands it to the host, to CUDA or to Dask.
 
-Those three have the same functions, except that CUDA has no reductions and no loss reports.
+Those three have the same functions, except that CUDA has no reductions and no loss reports. The
+`try_` functions of `_native` spare a small call on plain arrays or tensors the way through them.
 """
 
 import functools
@@ -147,6 +148,8 @@ def quantize(
 ) -> Quantized:
     options = make_options(threads, rounding, "standard", seed, offset, tile, (x,))
     method = _read_method(scheme, scale_rule, amax, scale_dtype, importance)
+    if (parts := _native.try_quantize(x, method, amax, options)) is not None:
+        return Quantized(method[0], tuple(x.shape), *parts)
     q: Quantized = _backend((x,)).quantize(x, method, amax, options)
     return q
 
@@ -155,7 +158,12 @@ def dequantize(q: Quantized, dtype: Format, out: Array, threads: int | None) -> 
     if not isinstance(q, Quantized):
         raise TypeError(f"dequantize takes an nc.Quantized, not {type(q).__name__}")
     options = python.DEFAULTS if threads is None else make_options(threads)
-    return _backend(q._parts, out).dequantize(q, dtype, out, options)
+    parts = (q.codes, q.scales, q.global_scale)
+    if (
+        result := _native.try_dequantize(q.scheme, q.shape, parts, dtype, out, options)
+    ) is not None:
+        return result
+    return _backend(parts, out).dequantize(q, dtype, out, options)
 
 
 def fake_quantize(

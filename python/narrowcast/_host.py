@@ -15,7 +15,7 @@ def elementwise(
     name: str, operands: Sequence[Array], scale: float, dtype: Format, out: Array, options: Options
 ) -> Array:
     is_masked = out is None and any(map(numpy.is_masked, operands))
-    arrays = [unwrap(x.data if is_masked and numpy.is_masked(x) else x) for x in operands]
+    arrays = tuple(unwrap(x.data if is_masked and numpy.is_masked(x) else x) for x in operands)
     result = _native.apply(name, arrays, scale, dtype, unwrap_out(out), options)
     if out is not None:
         return out

@@ -50,6 +50,8 @@ __all__ = [
     "share_tensor",
     "sum_parts",
     "try_apply",
+    "try_dequantize",
+    "try_quantize",
     "vecdot_codes",
     "wrap_as_tensor",
     "write_tensor",
@@ -144,7 +146,7 @@ def try_apply(
 ) -> Array: ...
 def apply(
     name: str,
-    operands: Sequence[Array],
+    operands: tuple[Array, ...],
     scale: float,
     dtype: Format,
     out: Array,
@@ -188,6 +190,17 @@ def round_trip(
 def quantize(
     x: NumpyArray, method: Method, amax: float | None, options: Options
 ) -> tuple[NumpyArray, NumpyArray, float | None]: ...
+def try_quantize(
+    x: Array, method: Method, amax: float | None, options: Options
+) -> tuple[Array, Array, float | None] | None: ...
+def try_dequantize(
+    scheme: str,
+    shape: Shape,
+    parts: tuple[Array, Array, Array],
+    dtype: Format,
+    out: Array,
+    options: Options,
+) -> Array: ...
 def dequantize(
     stored: tuple[NumpyArray, NumpyArray],
     global_scale: float | None,

@@ -15,7 +15,7 @@ scheme_called = functools.lru_cache(256)(_native.Scheme)
 FP6_CODES = {"mxfp6-e2m3": "e2m3", "mxfp6-e3m2": "e3m2"}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Quantized:
     """An array as narrow codes and their scales.
 
@@ -39,6 +39,14 @@ class Quantized:
     codes: Array
     scales: Array
     global_scale: Array = None
+
+    def __init__(
+        self, scheme: str, shape: Shape, codes: Array, scales: Array, global_scale: Array = None
+    ) -> None:
+        # A frozen dataclass would take twice as long to set them.
+        own = self.__dict__
+        own["scheme"], own["shape"], own["global_scale"] = scheme, shape, global_scale
+        own["codes"], own["scales"] = codes, scales
 
     def __getitem__(self, rows: Any) -> "Quantized":
         """Select rows by an index, a slice, or an array of indices or booleans.

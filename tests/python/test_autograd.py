@@ -223,7 +223,7 @@ def test_no_trace_keeps_a_result_as_a_constant(trace, call):
         trace(call, torch.ones(2))
 
 
-def test_the_compiler_may_be_imported_later():
+def test_the_compiler_may_be_imported_later(tmp_path):
     script = """
 import sys, narrowcast as nc
 assert "torch" not in sys.modules
@@ -231,8 +231,18 @@ import torch
 assert "torch._dynamo" not in sys.modules
 double = torch.compile(lambda x: nc.add(x, x), fullgraph=True, backend="eager")
 assert double(torch.ones(1)).item() == 2
+class Double(torch.nn.Module):
+    def forward(self, x):
+        return nc.add(x, x)
+torch.export.save(torch.export.export(Double(), (torch.ones(1),), strict=True), "double.pt2")
 """
-    done = run_python("-W", "error::UserWarning", "-c", script)
+    done = run_python("-W", "error::UserWarning", "-c", script, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    script = """
+import torch, narrowcast.torch_ops
+assert torch.export.load("double.pt2").module()(torch.ones(1)).item() == 2
+"""
+    done = run_python("-c", script, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
 
 

@@ -126,6 +126,15 @@ def test_subclasses_give_plain_tensors():
         assert_same_tensor(result, tensor.bfloat16())
 
 
+@pytest.mark.parametrize("length", [1, 255, 256, 257])
+def test_a_small_result_outlives_its_call(length):
+    """Up to 1,024 bytes, its memory is not NumPy's."""
+    halves = [torch.full((length, 1), float(value), dtype=torch.half) for value in range(20)]
+    results = [nc.cast(tensor, "f32")[:, 0] for tensor in halves]
+    gc.collect()
+    assert [result.tolist() for result in results] == [[value] * length for value in range(20)]
+
+
 def test_out():
     tensor = torch.from_numpy(normal(6, 6))
     out = torch.empty(6, 6, dtype=torch.bfloat16).T

@@ -7,7 +7,6 @@ use narrowcast::{
 };
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use smallvec::SmallVec;
 
 use crate::Object;
 use crate::array::Array;
@@ -15,7 +14,9 @@ use crate::dtype::Element;
 use crate::error::{Error, Result};
 use crate::format;
 use crate::number::{Number, arithmetic_dtype};
-use crate::operand::{Allocator, Argument, Described, Operand, narrow_numbers};
+use crate::operand::{
+    Allocator, Argument, Described, Operand, may_be_recorded, narrow_numbers, wrap,
+};
 use crate::options::{Options, configure};
 use crate::signals::detached;
 use crate::torch::refuse_shrunk;
@@ -70,16 +71,16 @@ pub fn try_apply<'py>(
     offset: Option<&Object<'py>>,
     tile: Option<&Object<'py>>,
 ) -> Result<Object<'py>> {
-    let (py, operands) = (operands.py(), SmallVec::<[_; 3]>::from_iter(operands.iter()));
-    let arrays = operands.iter().chain(out);
+    let (py, operation) = (operands.py(), Operation::named(name, scale)?);
+    let arrays = std::iter::once(operands.as_any()).chain(out);
     let options = Options::new(threads, rounding, overflow, [seed, offset, tile], arrays)?;
-    let call = Call { operation: Operation::named(name, scale)?, dtype, out, options: &options };
-    match call.on_any(&operands)? {
+    match (Call { operation, dtype, out, options: &options }).on_tuple(operands)? {
         Some(result) => Ok(result),
         None => Ok(Bound::new(py, options)?.into_any()),
     }
 }
 
+#[inline]
 fn read_scale(scale: &Object<'_>) -> PyResult<f64> {
     refuse_shrunk(scale)?;
     scale.extract()
@@ -89,14 +90,14 @@ fn read_scale(scale: &Object<'_>) -> PyResult<f64> {
 #[pyfunction]
 pub fn apply<'py>(
     name: &str,
-    operands: Vec<Object<'py>>,
+    operands: &Bound<'py, PyTuple>,
     scale: f64,
     dtype: Option<&Object<'py>>,
     out: Option<&Object<'py>>,
     options: &Options,
 ) -> Result<Object<'py>> {
     let call = Call { operation: Operation::named(name, scale)?, dtype, out, options };
-    call.on_any(&operands)?.ok_or_else(|| Error::wrong_type("apply takes plain NumPy arrays"))
+    call.on_tuple(operands)?.ok_or_else(|| Error::wrong_type("apply takes plain NumPy arrays"))
 }
 
 /// A call of an element-wise function, but for its operands.
@@ -108,11 +109,12 @@ pub struct Call<'a, 'py> {
 }
 
 impl<'py> Call<'_, 'py> {
-    fn on_any(&self, operands: &[Object<'py>]) -> Result<Option<Object<'py>>> {
-        match operands {
-            [x] => self.on([x]),
-            [a, b] => self.on([a, b]),
-            [a, b, c] => self.on([a, b, c]),
+    fn on_tuple(&self, operands: &Bound<'py, PyTuple>) -> Result<Option<Object<'py>>> {
+        let at = |index| operands.get_borrowed_item(index);
+        match operands.len() {
+            1 => self.on([&*at(0)?]),
+            2 => self.on([&*at(0)?, &*at(1)?]),
+            3 => self.on([&*at(0)?, &*at(1)?, &*at(2)?]),
             _ => Err(wrong_count()),
         }
     }
@@ -120,13 +122,15 @@ impl<'py> Call<'_, 'py> {
     /// `out` or a new array of the operands' kind. `None` if that takes an adapter.
     fn on<const N: usize>(&self, operands: [&Object<'py>; N]) -> Result<Option<Object<'py>>> {
         let py = operands[0].py();
-        let (arguments, out) = (operands.map(Argument::new), self.out.map(Argument::new));
+        let (mut arguments, out) = ([Argument::Other; N], self.out.map(Argument::new));
+        for (argument, operand) in arguments.iter_mut().zip(operands) {
+            *argument = Argument::new(operand);
+        }
         let torch = arguments.iter().find_map(Argument::torch);
         let is_direct = arguments.iter().all(|argument| !matches!(argument, Argument::Other))
             && arguments.iter().any(Argument::has_memory)
             && out.iter().all(Argument::has_memory);
-        let any_torch = torch.or(out.and_then(|out| out.torch()));
-        if !is_direct || any_torch.map_or(Ok(false), |torch| torch.may_be_recording(py))? {
+        if !is_direct || may_be_recorded(py, arguments.iter().chain(&out))? {
             return Ok(None);
         }
 
@@ -148,11 +152,7 @@ impl<'py> Call<'_, 'py> {
             narrow_numbers(&mut inputs, result.dtype());
         }
         self.compute(py, &mut inputs, &mut result)?;
-        match (self.out, torch) {
-            (Some(out), _) => Ok(Some(out.clone())),
-            (None, Some(torch)) => torch.wrap(result),
-            (None, None) => result.into_numpy().map(Some),
-        }
+        self.out.map_or_else(|| wrap(result, torch), |out| Ok(Some(out.clone())))
     }
 
     /// `out` if it suits the result, or without it a new array.

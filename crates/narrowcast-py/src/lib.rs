@@ -13,6 +13,7 @@ mod elementwise;
 mod error;
 mod format;
 mod loss;
+mod method;
 mod number;
 mod operand;
 mod options;
@@ -41,7 +42,10 @@ mod native {
         loss::{Loss, compare, measure},
         number::{as_f32, result_format},
         options::{Options, make_options},
-        quantize::{SchemeFacts, dequantize, fake_quantize, measure_scheme, quantize, round_trip},
+        quantize::{
+            SchemeFacts, dequantize, fake_quantize, measure_scheme, quantize, round_trip,
+            try_dequantize, try_quantize,
+        },
         reduce::{merge_parts, reduce, reduced_shape, round_parts, sum_parts, vecdot_codes},
         store::{load, save},
         torch::{

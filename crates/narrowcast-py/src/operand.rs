@@ -54,6 +54,12 @@ impl<'a, 'py> Argument<'a, 'py> {
         })
     }
 
+    /// Likewise, where a number is of no use.
+    #[inline(always)]
+    pub fn array(self) -> Result<Option<Array<'py>>> {
+        Ok(if let Some(Operand::Array(array)) = self.input()? { Some(array) } else { None })
+    }
+
     /// Likewise.
     #[inline(always)]
     pub fn output(self) -> Result<Option<Array<'py>>> {
@@ -62,6 +68,25 @@ impl<'a, 'py> Argument<'a, 'py> {
             Self::Tensor(tensor, torch) => torch.write(tensor).ok(),
             _ => None,
         })
+    }
+}
+
+/// Whether a tensor is among the arguments while a tracer or a tangent could miss the call.
+#[inline]
+pub fn may_be_recorded<'a, 'py: 'a>(
+    py: Python<'py>,
+    arguments: impl IntoIterator<Item = &'a Argument<'a, 'py>>,
+) -> PyResult<bool> {
+    let torch = arguments.into_iter().find_map(Argument::torch);
+    torch.map_or(Ok(false), |torch| torch.may_be_recording(py))
+}
+
+/// A new array as a tensor if there is a `Torch`, which must be able to wrap it.
+#[inline]
+pub fn wrap<'py>(result: Array<'py>, torch: Option<&Torch>) -> Result<Option<Object<'py>>> {
+    match torch {
+        Some(torch) => torch.wrap(result),
+        None => result.into_numpy().map(Some),
     }
 }
 

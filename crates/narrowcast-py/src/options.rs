@@ -71,7 +71,7 @@ impl Options {
 }
 
 impl Options {
-    /// `operands` decide where a missing seed comes from.
+    /// `operands`, of which each may be a tuple of several, decide where a missing seed comes from.
     #[inline(always)]
     pub fn new<'a, 'py: 'a>(
         threads: Option<&Object<'py>>,
@@ -168,10 +168,17 @@ fn parse_rounding(
 /// For tensors a seed comes from PyTorch's generator, so that `torch.manual_seed` decides it. Any
 /// other comes from the system, since forked workers would share the state of a generator.
 fn draw_seed(mut operands: &mut dyn Iterator<Item = &Object<'_>>) -> Result<u64> {
-    Python::attach(|py| match Iterator::find_map(&mut operands, Torch::owning) {
+    Python::attach(|py| match Iterator::find_map(&mut operands, torch_among) {
         Some(torch) => torch.draw_seed(py),
         None => Ok(u64::from_le_bytes(py.import("os")?.call_method1("urandom", (8,))?.extract()?)),
     })
+}
+
+fn torch_among(operands: &Object<'_>) -> Option<&'static Torch> {
+    match operands.cast::<PyTuple>() {
+        Ok(several) => several.iter().find_map(|operand| Torch::owning(&operand)),
+        Err(_) => Torch::owning(operands),
+    }
 }
 
 #[cold]

@@ -3,7 +3,7 @@
 use narrowcast::{Cast, DType, Dequantize, Layout, Quantize, Scheme};
 use numpy::PyUntypedArray;
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::types::{PyFloat, PyTuple};
 
 use crate::Object;
 use crate::array::{Array, PerAxis};
@@ -12,15 +12,13 @@ use crate::elementwise::output;
 use crate::error::{Error, Result};
 use crate::format;
 use crate::loss::Loss;
+use crate::operand::{Allocator, Argument, may_be_recorded, wrap};
 use crate::options::{Options, configure, to_f32};
 use crate::signals::detached;
+use crate::torch::Torch;
 
 pub fn parse_scheme(name: &str) -> Result<Scheme> {
     name.parse().map_err(Error::value)
-}
-
-fn allocate<'py>(py: Python<'py>, layout: &Layout) -> Result<Array<'py>> {
-    Array::empty(py, Element::Number(layout.dtype()), layout.shape())
 }
 
 /// A scheme's name, a scale rule, the type that scales are rounded to, and each column's importance.
@@ -132,23 +130,49 @@ pub fn measure_scheme(
     Ok(Loss(detached(x.py(), input.len(), || job.loss(&src))?))
 }
 
-/// The codes, the scales and the global scale of `x`.
+/// The codes, the scales and the global scale.
+type Parts<'py> = (Object<'py>, Object<'py>, Option<f32>);
+
+/// The parts of `x`, or `None` unless it is a plain array or tensor that needs no adapter.
+#[pyfunction]
+pub fn try_quantize<'py>(
+    x: &Object<'py>,
+    method: Method<'py>,
+    amax: Option<f64>,
+    options: &Options,
+) -> Result<Option<Parts<'py>>> {
+    let (py, scheme, x) = (x.py(), parse_scheme(&method.0)?, Argument::new(x));
+    let (job, torch) = (builder(&method, amax, options)?, x.torch());
+    let Some(input) = (if may_be_recorded(py, [&x])? { None } else { x.array()? }) else {
+        return Ok(None);
+    };
+    let (src, shape) = (input.read()?, input.shape());
+    let allocate = |layout: Layout| -> Result<_> {
+        let element = Element::Number(layout.dtype());
+        let can_wrap = torch.is_none_or(|torch| torch.wraps(element));
+        can_wrap.then(|| (py, torch).empty(element, layout.shape())).transpose()
+    };
+    let (Some(mut codes), Some(mut scales)) =
+        (allocate(scheme.codes_layout(&shape)?)?, allocate(scheme.scales_layout(&shape)?)?)
+    else {
+        return Ok(None);
+    };
+    let (mut codes_dst, mut scales_dst) = (codes.write(&mut [])?, scales.write(&mut [])?);
+    let global_scale =
+        detached(py, input.len(), || job.run(&src, &mut codes_dst, &mut scales_dst))?;
+    let parts = wrap(codes, torch)?.zip(wrap(scales, torch)?);
+    Ok(parts.map(|(codes, scales)| (codes, scales, global_scale)))
+}
+
 #[pyfunction]
 pub fn quantize<'py>(
     x: &Bound<'py, PyUntypedArray>,
     method: Method<'py>,
     amax: Option<f64>,
     options: &Options,
-) -> Result<(Object<'py>, Object<'py>, Option<f32>)> {
-    let (py, scheme, job) = (x.py(), parse_scheme(&method.0)?, builder(&method, amax, options)?);
-    let input = Array::new(x)?;
-    let src = input.read()?;
-    let mut codes = allocate(py, &scheme.codes_layout(input.shape())?)?;
-    let mut scales = allocate(py, &scheme.scales_layout(input.shape())?)?;
-    let (mut codes_dst, mut scales_dst) = (codes.write(&mut [])?, scales.write(&mut [])?);
-    let global_scale =
-        detached(py, input.len(), || job.run(&src, &mut codes_dst, &mut scales_dst))?;
-    Ok((codes.into_numpy()?, scales.into_numpy()?, global_scale))
+) -> Result<Parts<'py>> {
+    let parts = try_quantize(x, method, amax, options)?;
+    parts.ok_or_else(|| Error::wrong_type("quantize takes a plain NumPy array"))
 }
 
 /// The values of an array of this shape, from its `stored` codes and scales.
@@ -162,18 +186,72 @@ pub fn dequantize<'py>(
     out: Option<&Bound<'py, PyUntypedArray>>,
     options: &Options,
 ) -> Result<Object<'py>> {
-    let (codes, scales) = stored;
-    let py = codes.py();
+    let (inputs, out) = ([Array::new(&stored.0)?, Array::new(&stored.1)?], out.map(Array::new));
     let job = configure!(decoder(scheme, global_scale)?, options, execution);
-    let dtype = dtype.map(format::parse).transpose()?;
-    let out = out.map(Array::new).transpose()?;
-    let mut result = output(py, out, dtype, || Ok(DType::F32), &shape)?;
-    let mut inputs = [Array::new(&codes)?, Array::new(&scales)?];
+    decode(&job, inputs, &shape, dtype, out.transpose()?, None)?.into_numpy()
+}
+
+/// The same from the fields of a `Quantized`, or `None` unless they are plain and fit each other.
+#[pyfunction]
+pub fn try_dequantize<'py>(
+    scheme: &str,
+    shape: &Object<'py>,
+    parts: (Object<'py>, Object<'py>, Option<Object<'py>>),
+    dtype: Option<&Object<'py>>,
+    out: Option<&Object<'py>>,
+    options: &Options,
+) -> Result<Option<Object<'py>>> {
+    let (py, parsed) = (shape.py(), parse_scheme(scheme)?);
+    let (codes, scales, target) =
+        (Argument::new(&parts.0), Argument::new(&parts.1), out.map(Argument::new));
+    let global_scale = parts.2.as_ref().map(|it| it.cast_exact::<PyFloat>().map(|it| it.value()));
+    let (Some(shape), Ok(global_scale)) = (lengths(shape), global_scale.transpose()) else {
+        return Ok(None);
+    };
+    let torch = codes.torch().filter(|_| out.is_none());
+    if torch.is_some_and(|torch| !torch.wraps(Element::Number(DType::F32)))
+        || may_be_recorded(py, [&codes, &scales].into_iter().chain(&target))?
+    {
+        return Ok(None);
+    }
+    let (Some(codes), Some(scales)) = (codes.array()?, scales.array()?) else { return Ok(None) };
+    let wanted = parsed.codes_layout(&shape)?;
+    if (codes.dtype(), &*codes.shape()) != (wanted.dtype(), wanted.shape())
+        || *scales.shape() != *parsed.scales_layout(&shape)?.shape()
+    {
+        return Ok(None);
+    }
+    let target = match target.map(Argument::output).transpose()? {
+        Some(None) => return Ok(None),
+        target => target.flatten(),
+    };
+    let job = configure!(decoder(scheme, global_scale)?, options, execution);
+    let result = decode(&job, [codes, scales], &shape, dtype, target, torch)?;
+    out.map_or_else(|| wrap(result, torch), |out| Ok(Some(out.clone())))
+}
+
+#[inline(always)]
+fn decode<'py>(
+    job: &Dequantize,
+    mut inputs: [Array<'py>; 2],
+    shape: &[usize],
+    dtype: Option<&Object<'py>>,
+    out: Option<Array<'py>>,
+    torch: Option<&Torch>,
+) -> Result<Array<'py>> {
+    let (py, asked) = (inputs[0].py(), dtype.map(format::parse).transpose()?);
+    let mut result = output((py, torch), out, asked, || Ok(DType::F32), shape)?;
     let len = result.len();
     let mut dst = result.write(&mut inputs)?;
     let (codes, scales) = (inputs[0].read()?, inputs[1].read()?);
     detached(py, len, || job.run(&codes, &scales, &mut dst))?;
-    result.into_numpy()
+    Ok(result)
+}
+
+/// The lengths in a tuple, if an array can have them.
+fn lengths(shape: &Object<'_>) -> Option<PerAxis<usize>> {
+    let lengths = shape.cast::<PyTuple>().ok()?.iter_borrowed();
+    lengths.map(|length| length.extract::<isize>().ok()?.try_into().ok()).collect()
 }
 
 /// What Python must know of a scheme to check its parts, and to cut an array into chunks.
@@ -234,10 +312,6 @@ impl SchemeFacts {
         codes: &Object<'_>,
         scales: &Object<'_>,
     ) -> Result<()> {
-        let lengths = |shape: &Object<'_>| -> Option<PerAxis<usize>> {
-            let lengths = shape.cast::<PyTuple>().ok()?.iter();
-            lengths.map(|length| length.extract::<isize>().ok()?.try_into().ok()).collect()
-        };
         let Some(whole) = lengths(shape) else {
             return Err(Error::value(format!("{shape} is not the shape of an array")));
         };

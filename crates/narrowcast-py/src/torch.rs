@@ -17,6 +17,7 @@ use crate::array::Array;
 use crate::dlpack::{self, Elements, Exchange};
 use crate::dtype::{Element, numpy_types};
 use crate::error::{Error, Result};
+use crate::method::Method;
 
 /// The parts of PyTorch that a call needs, looked up once.
 pub struct Torch {
@@ -32,10 +33,15 @@ pub struct Torch {
     /// Private functions, of which one gives a true value while a tracer is at work.
     probes: Vec<Py<PyAny>>,
     dtypes: Vec<(Py<PyAny>, DType)>,
+    is_neg: Method,
+    untyped_storage: Method,
+    data_ptr: Method,
+    nbytes: Method,
 }
 
 impl Torch {
     /// PyTorch, if the program has imported it. Until then nothing can be a tensor.
+    #[inline]
     pub fn loaded(py: Python<'_>) -> Option<&'static Self> {
         static TORCH: PyOnceLock<Torch> = PyOnceLock::new();
         TORCH.get(py).or_else(|| {
@@ -51,7 +57,13 @@ impl Torch {
         let (autograd, core) = (module.getattr("autograd")?, module.getattr("_C")?);
         let graph = autograd.getattr("graph")?;
         let named = |dtype: DType| Some((module.getattr(dtype.numpy_name()).ok()?.unbind(), dtype));
+        let (py, storage_class) = (module.py(), module.getattr("UntypedStorage")?);
+        let tensors = [&tensor_class, &module.getattr("nn")?.getattr("Parameter")?];
         Ok(Self {
+            is_neg: Method::new(py, "is_neg", &tensors),
+            untyped_storage: Method::new(py, "untyped_storage", &tensors),
+            data_ptr: Method::new(py, "data_ptr", &[&storage_class]),
+            nbytes: Method::new(py, "nbytes", &[&storage_class]),
             module: module.clone().unbind(),
             increment_versions: core.getattr("_increment_version").ok().map(Bound::unbind),
             exchange: Exchange::of(&tensor_class),
@@ -68,10 +80,13 @@ impl Torch {
     }
 
     /// PyTorch, if `object` is one of its tensors.
+    #[inline]
     pub fn owning(object: &Object<'_>) -> Option<&'static Self> {
         let py = object.py();
-        Self::loaded(py)
-            .filter(|torch| object.is_instance(torch.tensor_class.bind(py)).is_ok_and(|is| is))
+        Self::loaded(py).filter(|torch| {
+            torch.tensor_class.as_ptr() == object.get_type_ptr().cast()
+                || object.is_instance(torch.tensor_class.bind(py)).is_ok_and(|is| is)
+        })
     }
 
     /// The format of a `torch.dtype` that NumPy has a name for.
@@ -103,10 +118,11 @@ impl Torch {
     }
 
     /// The values of a tensor, for the length of a call.
+    #[inline(always)]
     pub fn read<'py>(&self, tensor: &Object<'py>) -> Result<Array<'py>> {
         // This comes first, as PyTorch would negate elements that the storage does not hold.
         let stored = self.stored(tensor)?;
-        if is_negated(tensor)? {
+        if self.is_neg.call(tensor)?.is_truthy()? {
             self.stored(&tensor.call_method0("resolve_neg")?)
         } else {
             Ok(stored)
@@ -114,9 +130,10 @@ impl Torch {
     }
 
     /// The very memory of a tensor. The array keeps the storage alive, but not from being resized.
+    #[inline(always)]
     fn share<'py>(&self, tensor: &Object<'py>) -> Result<Array<'py>> {
         let stored = self.stored(tensor)?;
-        if is_negated(tensor)? {
+        if self.is_neg.call(tensor)?.is_truthy()? {
             let message = "this tensor's memory holds its negation; pass tensor.resolve_neg()";
             return Err(Error::value(message));
         }
@@ -124,6 +141,7 @@ impl Torch {
     }
 
     /// `share`, and tell autograd, so that a graph that saved the old values fails loudly.
+    #[inline(always)]
     pub fn write<'py>(&self, tensor: &Object<'py>) -> Result<Array<'py>> {
         let (py, shared) = (tensor.py(), self.share(tensor)?);
         let quickly = self.increment_versions.as_ref().map(|it| it.bind(py).call1(((tensor,),)));
@@ -150,7 +168,6 @@ impl Torch {
     }
 
     /// What a tensor's storage holds, which may be the negation of its values.
-    #[inline]
     fn stored<'py>(&self, tensor: &Object<'py>) -> Result<Array<'py>> {
         let py = tensor.py();
         let elements = match requires_grad(tensor)? {
@@ -160,10 +177,10 @@ impl Torch {
             }
             true => self.elements(&tensor.call_method0(intern!(py, "detach"))?)?,
         };
-        let storage = tensor.call_method0(intern!(py, "untyped_storage"))?;
+        let storage = self.untyped_storage.call(tensor)?;
         let holds =
             |memory: Range<usize>| memory.start != 0 && elements.describe().lies_within(memory);
-        if !elements.is_empty() && !memory_of(&storage).is_some_and(holds) {
+        if !elements.is_empty() && !self.memory_of(&storage).is_some_and(holds) {
             return Err(outside_storage(tensor));
         }
         // SAFETY: the storage holds the elements. Only `from_torch` keeps the array beyond a call,
@@ -171,6 +188,18 @@ impl Torch {
         // for `numpy()` either. Another thread or a signal's handler that resizes during a call
         // races as it would with any PyTorch function.
         unsafe { elements.array(storage, true) }
+    }
+
+    /// The addresses of a storage. That of a wrapper, or of a functional or zero tensor, has a size
+    /// but no address, and that of a fake tensor has the address 0.
+    #[inline]
+    fn memory_of(&self, storage: &Object<'_>) -> Option<Range<usize>> {
+        // Python reads a signed integer much sooner than an unsigned one.
+        let number = |method: &Method| {
+            usize::try_from(method.call(storage).ok()?.extract::<i64>().ok()?).ok()
+        };
+        let start = number(&self.data_ptr)?;
+        Some(start..start.checked_add(number(&self.nbytes)?)?)
     }
 
     /// PyTorch gives the storage's address plus an offset, and does not look at the storage's size.
@@ -199,19 +228,6 @@ fn requires_grad(tensor: &Object<'_>) -> PyResult<bool> {
     tensor.getattr(intern!(tensor.py(), "requires_grad"))?.is_truthy()
 }
 
-fn is_negated(tensor: &Object<'_>) -> PyResult<bool> {
-    tensor.call_method0(intern!(tensor.py(), "is_neg"))?.is_truthy()
-}
-
-/// The addresses of a storage. That of a wrapper, or of a functional or zero tensor, has a size but
-/// no address, and that of a fake tensor has the address 0.
-fn memory_of(storage: &Object<'_>) -> Option<Range<usize>> {
-    let py = storage.py();
-    let number = |method| storage.call_method0(method).and_then(|n| n.extract::<usize>()).ok();
-    let start = number(intern!(py, "data_ptr"))?;
-    Some(start..start.checked_add(number(intern!(py, "nbytes"))?)?)
-}
-
 #[cold]
 pub fn outside_storage(tensor: &Object<'_>) -> Error {
     let class = tensor.get_type().name().map_or("tensor".into(), |name| name.to_string());
@@ -226,14 +242,19 @@ pub fn outside_storage(tensor: &Object<'_>) -> Error {
 /// printed, which makes PyTorch itself read beyond the storage. Any other tensor, even a wrapper or
 /// one on a GPU, can stand for a number.
 #[pyfunction]
+#[inline]
 pub fn refuse_shrunk(option: &Object<'_>) -> Result<()> {
-    let has_shrunk = |torch: &Torch| {
-        let memory = memory_of(&option.call_method0("untyped_storage").ok()?)?;
-        Some(!torch.elements(option).ok()?.describe().lies_within(memory))
-    };
     let is_number =
         option.is_exact_instance_of::<PyInt>() || option.is_exact_instance_of::<PyFloat>();
-    if !is_number && Torch::owning(option).and_then(has_shrunk) == Some(true) {
+    if is_number { Ok(()) } else { refuse_if_shrunk(option) }
+}
+
+fn refuse_if_shrunk(option: &Object<'_>) -> Result<()> {
+    let has_shrunk = |torch: &Torch| {
+        let memory = torch.memory_of(&torch.untyped_storage.call(option).ok()?)?;
+        Some(!torch.elements(option).ok()?.describe().lies_within(memory))
+    };
+    if Torch::owning(option).and_then(has_shrunk) == Some(true) {
         return Err(outside_storage(option));
     }
     Ok(())
