@@ -1,72 +1,74 @@
-"""AdamW with its weights and both moments in bf16, which halves the memory of training.
+"""Train a small language model three times: in f32, in plain bf16, and in bf16 with narrowcast.
 
-bf16 has 8 significant bits, so nearest-even drops an update below about 1/256 of a weight, and a
-decay of 0.999 never changes a moment. Stochastic rounding keeps both on average. This trains one
-small network three times, and prints its error on new data.
+The model predicts the next character of Python's reference manual, which comes with Python. With
+the name of an SVG file as its argument, this also plots the loss there, which needs matplotlib.
 """
 
+import sys
+from pydoc_data.topics import topics
+
 import torch
+from torch import nn
 
 import narrowcast as nc
 
-STEPS = 1000
-RATE, BETAS, EPSILON, DECAY = 3e-4, (0.9, 0.999), 1e-8, 0.01
+STEPS, BATCH, RATE, POINTS = 1500, 64, 1e-3, 15
+CHARACTERS, CONTEXT, WIDTH, HIDDEN = 128, 6, 16, 128
+RUNS = {
+    "f32": (torch.float32, torch.optim.AdamW),
+    "bf16": (torch.bfloat16, torch.optim.AdamW),
+    "bf16 with narrowcast": (torch.bfloat16, nc.optim.AdamW),
+}
+
+words = " ".join(dict.fromkeys(topics.values())).split()
+text = torch.frombuffer(bytearray(" ".join(words), "ascii", "ignore"), dtype=torch.uint8).long()
+samples = text.unfold(0, CONTEXT + 1, 1)
+samples = samples[torch.randperm(len(samples), generator=torch.Generator().manual_seed(0))]
+held_out, *batches = samples[: 2048 + STEPS * BATCH].split([2048, *[BATCH] * STEPS])
 
 
-class NarrowAdamW(torch.optim.Optimizer):
-    """Each stored value is the exact `a * b + c`, rounded once to its parameter's type."""
-
-    def __init__(self, parameters: list[torch.Tensor], rounding: str) -> None:
-        super().__init__(parameters, {"lr": RATE})
-        self.rounding, self.steps = rounding, 0
-
-    def update(self, value: torch.Tensor, change: torch.Tensor, factor: float) -> None:
-        nc.fma(change, factor, value, out=value, rounding=self.rounding)
-
-    @torch.no_grad()
-    def step(self) -> None:
-        self.steps += 1
-        (group,) = self.param_groups
-        for weight in group["params"]:
-            zeros = [torch.zeros_like(weight) for _ in BETAS]
-            moments = self.state[weight].setdefault("moments", zeros)
-            gradient = weight.grad.float()
-            for moment, sample, beta in zip(moments, (gradient, gradient**2), BETAS, strict=True):
-                self.update(moment, sample - moment, 1 - beta)
-            mean, square = (
-                moment.float() / (1 - beta**self.steps)
-                for moment, beta in zip(moments, BETAS, strict=True)
-            )
-            self.update(weight, mean / (square.sqrt() + EPSILON) + DECAY * weight, -group["lr"])
+def loss(model: nn.Module, batch: torch.Tensor) -> torch.Tensor:
+    return nn.functional.cross_entropy(model(batch[:, :-1]).float(), batch[:, -1])
 
 
-def network() -> torch.nn.Module:
-    return torch.nn.Sequential(torch.nn.Linear(16, 64), torch.nn.Tanh(), torch.nn.Linear(64, 4))
-
-
-def train(dtype: torch.dtype, rounding: str | None) -> float:
-    """Without `rounding`, this uses PyTorch's own AdamW."""
+def train(dtype: torch.dtype, kind: type[torch.optim.Optimizer]) -> dict[int, float]:
+    """The loss on held-out samples, by step."""
     torch.manual_seed(0)
-    teacher, model = network().requires_grad_(False), network().to(dtype)
-    if rounding is None:
-        optimizer = torch.optim.AdamW(model.parameters(), RATE, BETAS, EPSILON, DECAY)
-    else:
-        optimizer = NarrowAdamW(list(model.parameters()), rounding)
+    model = nn.Sequential(
+        nn.Embedding(CHARACTERS, WIDTH),
+        nn.Flatten(),
+        nn.Linear(CONTEXT * WIDTH, HIDDEN),
+        nn.ReLU(),
+        nn.Linear(HIDDEN, CHARACTERS),
+    ).to(dtype)
+    optimizer = kind(model.parameters(), lr=RATE, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
-
-    def error(samples: int) -> torch.Tensor:
-        inputs = torch.randn(samples, 16)
-        return (model(inputs.to(dtype)) - teacher(2 * inputs)).square().mean()
-
-    for _ in range(STEPS):
+    losses = {}
+    for step, batch in enumerate(batches, 1):
         optimizer.zero_grad()
-        error(64).backward()
+        loss(model, batch).backward()
         optimizer.step()
         schedule.step()
-    return error(10_000).item()
+        if step % (STEPS // POINTS) == 0:
+            losses[step] = loss(model, held_out).item()
+    return losses
+
+
+def plot(curves: dict[str, dict[int, float]], path: str) -> None:
+    import matplotlib.pyplot as plt
+
+    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "loss"})
+    figure, axes = plt.subplots(figsize=(6.4, 3.4), layout="constrained")
+    for (name, losses), style in zip(curves.items(), ("-", "-", "--"), strict=True):
+        axes.plot(list(losses), list(losses.values()), style, label=name)
+    axes.set(xlabel="step", ylabel="loss on held-out samples")
+    axes.legend()
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
 torch.set_num_threads(1)
-print(f"f32                {train(torch.float32, None):.5f}")
-for mode in ("nearest-even", "stochastic"):
-    print(f"bf16 {mode:13} {train(torch.bfloat16, mode):.5f}")
+curves = {name: train(*run) for name, run in RUNS.items()}
+for name, losses in curves.items():
+    print(f"{name:21} {losses[STEPS]:.3f}")
+if len(sys.argv) > 1:
+    plot(curves, sys.argv[1])

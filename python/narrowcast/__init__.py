@@ -72,3 +72,12 @@ __all__ = [
     "to_torch",
     "vecdot",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """`narrowcast.optim` needs PyTorch, so it is imported at its first use."""
+    if name != "optim":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import importlib
+
+    return importlib.import_module(".optim", __name__)

@@ -13,6 +13,7 @@ __all__ = [
     "UNTRACKED",
     "CudaArray",
     "CudaQueue",
+    "GroupSettings",
     "Loss",
     "Options",
     "Scheme",
@@ -35,6 +36,7 @@ __all__ = [
     "measure_scheme",
     "merge_parts",
     "numpy_dtype",
+    "optimizer_step",
     "probe",
     "quantize",
     "read_tensor",
@@ -325,6 +327,24 @@ class CudaQueue:
     ) -> CudaArray: ...
     def wait(self) -> None: ...
 
+@final
+class GroupSettings:
+    """`common` is the seed, `lr`, `weight_decay` and `maximize`."""
+
+    @staticmethod
+    def adamw(
+        common: tuple[int, float, float, bool], betas: Sequence[float], eps: float
+    ) -> GroupSettings: ...
+    @staticmethod
+    def sgd(
+        common: tuple[int, float, float, bool], momentum: float, dampening: float, nesterov: bool
+    ) -> GroupSettings: ...
+    @property
+    def state_names(self) -> list[str]: ...
+
+def optimizer_step(
+    requests: list[tuple[Any, ...]], options: Options, stream_of: Callable[[int], int]
+) -> None: ...
 def exchange_stream(array: Array, number: int) -> int | None: ...
 def exchange_empty(
     array: Array, number: int, dtype: np.dtype[Any], shape: Sequence[int]

@@ -229,7 +229,6 @@ impl Device {
         Ok(())
     }
 
-    /// Queues a kernel, which is compiled first if this is its first use.
     pub(crate) fn launch(
         &self,
         variant: &Variant,
@@ -238,12 +237,21 @@ impl Device {
         grid: Grid,
     ) -> Result<()> {
         let buffers = tensors.map(|tensor| tensor.buffer().expect("a constant is an argument"));
+        self.with_kernel(variant, |kernel| self.host().launch(kernel, buffers, arguments, grid))
+    }
+
+    /// Lends a kernel, which is compiled first if this is its first use.
+    pub(crate) fn with_kernel(
+        &self,
+        variant: &Variant,
+        launch: impl FnOnce(&mut Kernel) -> Result<()>,
+    ) -> Result<()> {
         let mut kernels = self.0.kernels.lock().unwrap_or_else(PoisonError::into_inner);
         let kernel = match kernels.entry(variant.clone()) {
             Entry::Occupied(compiled) => compiled.into_mut(),
             Entry::Vacant(slot) => slot.insert(self.host().compile(&source::program(variant))?),
         };
-        self.host().launch(&mut **kernel, buffers, arguments, grid)
+        launch(&mut **kernel)
     }
 }
 

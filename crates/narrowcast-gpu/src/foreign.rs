@@ -133,7 +133,7 @@ impl Device {
         Ok(DeviceTensor::new(self, buffer, len, layout))
     }
 
-    fn back_end<T: Any>(&self, name: &str) -> Result<&T> {
+    pub(crate) fn back_end<T: Any>(&self, name: &str) -> Result<&T> {
         (self.host() as &dyn Any).downcast_ref().ok_or_else(|| {
             let message = format!("{} is no {name} device; open one for this", self.info().id);
             Error::new(ErrorKind::DifferentDevices, message)

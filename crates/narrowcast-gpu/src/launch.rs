@@ -33,6 +33,8 @@ pub(crate) enum Operation {
     Encode,
     QuantizeRegions,
     QuantizeRuns,
+    /// An optimizer's step, which has arguments of its own.
+    Optimize,
 }
 
 /// How a kernel reaches memory.

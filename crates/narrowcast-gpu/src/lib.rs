@@ -27,6 +27,7 @@ mod host;
 mod id;
 mod launch;
 mod nest;
+mod optim;
 mod quantize;
 mod self_test;
 mod source;
@@ -43,5 +44,7 @@ pub use foreign::{CudaLender, Loan};
 #[doc(hidden)]
 pub use host::nvrtc::search_python_packages;
 pub use id::{DeviceId, DeviceInfo};
+#[doc(hidden)]
+pub use optim::Addresses;
 pub use source::source;
 pub use tensor::DeviceTensor;

@@ -3,10 +3,12 @@
 use std::f64::consts::{LN_2, LOG2_E};
 
 use narrowcast::backend::Noise;
-use narrowcast::{DType, Function, Overflow, Rounding};
+use narrowcast::optim::{Method, WRITTEN};
+use narrowcast::{DType, Function, MAX_RANK, Overflow, Rounding};
 
 use crate::launch::{MAX_AXES, Operation, Special, Traversal, Variant, lanes_in_run};
 use crate::nest::{A, OUT};
+use crate::optim::BATCH;
 use crate::task::{Access, Formula, Type};
 
 /// The conversion and math functions as text, to put before a kernel of your own.
@@ -46,6 +48,7 @@ pub(crate) fn program(variant: &Variant) -> String {
         Operation::Amax | Operation::Encode | Operation::QuantizeRegions => {
             &[include_str!("c/runs.h"), include_str!("c/quantize_regions.h")]
         }
+        Operation::Optimize => &[&optimizer_constants(), include_str!("c/optim.h")],
         _ => &[include_str!("c/operations.h"), include_str!("c/elementwise.h")],
     };
     // Each file that an operation does without saves the compiler some time.
@@ -55,7 +58,7 @@ pub(crate) fn program(variant: &Variant) -> String {
         include_str!("c/scales.h"),
     ];
     let needed = match variant.operation {
-        Operation::Copy | Operation::Cast | Operation::Math => 0,
+        Operation::Copy | Operation::Cast | Operation::Math | Operation::Optimize => 0,
         Operation::Arithmetic => 2,
         _ => 3,
     };
@@ -100,6 +103,14 @@ fn specialisation(variant: &Variant) -> String {
         }
         _ => String::new(),
     }
+}
+
+fn optimizer_constants() -> String {
+    define("WRITTEN", WRITTEN)
+        + &define("NESTEROV", Method::Nesterov as u32)
+        + &define("MAX_RANK", MAX_RANK)
+        + &define("BATCH", BATCH)
+        + &define("BATCH_LEVELS", BATCH.next_power_of_two().ilog2())
 }
 
 fn define(name: &str, value: impl std::fmt::Display) -> String {

@@ -32,7 +32,7 @@ pub fn offer_packages(py: Python<'_>) -> PyResult<()> {
 }
 
 /// A device stays open, with its compiled kernels, until the process ends.
-fn open(py: Python<'_>, number: usize) -> Result<Device> {
+pub fn open(py: Python<'_>, number: usize) -> Result<Device> {
     static OPEN: Mutex<BTreeMap<usize, Device>> = Mutex::new(BTreeMap::new());
     let devices = || OPEN.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(device) = devices().get(&number) {

@@ -186,6 +186,14 @@ impl Exchange {
     /// Where the elements of `tensor` are, unless the table cannot say that for its class.
     #[inline(always)]
     pub fn elements(&self, tensor: &Object<'_>) -> Result<Option<Elements>> {
+        let Some((device, elements)) = self.locate(tensor)? else { return Ok(None) };
+        check_device(Some(device))?;
+        elements.map(Some)
+    }
+
+    /// The same on any device.
+    #[inline(always)]
+    pub fn locate(&self, tensor: &Object<'_>) -> Result<Option<(DLDevice, Result<Elements>)>> {
         let py = tensor.py();
         let describe = self.table.dltensor_from_py_object_no_sync;
         let Some(describe) = describe.filter(|_| is_subtype(tensor, self.class.bind(py))) else {
@@ -200,8 +208,7 @@ impl Exchange {
             }
             TensorRef::from_raw(&described).map_err(unreadable)?
         };
-        check_device(Some(described.device()))?;
-        Elements::new(&described).map(Some)
+        Ok(Some((described.device(), Elements::new(&described))))
     }
 
     /// The library's current stream on a CUDA device.

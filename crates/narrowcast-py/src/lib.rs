@@ -16,6 +16,7 @@ mod loss;
 mod method;
 mod number;
 mod operand;
+mod optim;
 mod options;
 mod quantize;
 mod reduce;
@@ -41,6 +42,7 @@ mod native {
         format::{format_of, numpy_dtype},
         loss::{Loss, compare, measure},
         number::{as_f32, result_format},
+        optim::{GroupSettings, optimizer_step},
         options::{Options, make_options},
         quantize::{
             SchemeFacts, dequantize, fake_quantize, measure_scheme, quantize, round_trip,

@@ -24,7 +24,7 @@ pub struct Torch {
     module: Py<PyAny>,
     tensor_class: Py<PyAny>,
     /// Older versions have none.
-    exchange: Option<Exchange>,
+    pub exchange: Option<Exchange>,
     increment_version: Py<PyAny>,
     /// What that function calls in newer versions, with a tuple.
     increment_versions: Option<Py<PyAny>>,
@@ -33,8 +33,8 @@ pub struct Torch {
     /// Private functions, of which one gives a true value while a tracer is at work.
     probes: Vec<Py<PyAny>>,
     dtypes: Vec<(Py<PyAny>, DType)>,
-    is_neg: Method,
-    untyped_storage: Method,
+    pub is_neg: Method,
+    pub untyped_storage: Method,
     data_ptr: Method,
     nbytes: Method,
 }
@@ -193,7 +193,7 @@ impl Torch {
     /// The addresses of a storage. That of a wrapper, or of a functional or zero tensor, has a size
     /// but no address, and that of a fake tensor has the address 0.
     #[inline]
-    fn memory_of(&self, storage: &Object<'_>) -> Option<Range<usize>> {
+    pub fn memory_of(&self, storage: &Object<'_>) -> Option<Range<usize>> {
         // Python reads a signed integer much sooner than an unsigned one.
         let number = |method: &Method| {
             usize::try_from(method.call(storage).ok()?.extract::<i64>().ok()?).ok()

@@ -58,13 +58,13 @@ pub use crate::dtype::DType;
 pub use crate::element::Element;
 pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::exec::available_threads;
-#[doc(hidden)]
-pub use crate::ops::backend;
 pub use crate::ops::{
     Arithmetic, Cast, Dequantize, Fma, Function, Iter, Loss, Math, Multiply, Operator, Quantize,
     Quantized, Reduce, ScaleRule, Scheme, abs, add, amax, cast, divide, exp, exp2, fake_quantize,
     fma, isnan, log, log2, mean, multiply, quantize, sqrt, subtract, sum, tanh, vecdot,
 };
+#[doc(hidden)]
+pub use crate::ops::{backend, optim};
 pub use crate::simd::Isa;
 pub use crate::view::{
     AsView, AsViewMut, Layout, MAX_RANK, Slab, Tensor, View, ViewMut, broadcast_shape,

@@ -238,6 +238,24 @@ impl Cuda {
         Ok(status != none)
     }
 
+    /// # Safety
+    ///
+    /// `parameters` point to the kernel's, with which it touches only memory that outlives its work.
+    pub(crate) unsafe fn launch_with(
+        &self,
+        kernel: &Kernel,
+        parameters: &mut [*const c_void],
+        grid: Grid,
+    ) -> Result<()> {
+        let function = own::<Module>(kernel).function;
+        let (groups, size) = grid.dimensions(GROUP_SIZE);
+        let (groups, size, list) = (groups as u32, size as u32, parameters.as_mut_ptr().cast());
+        // SAFETY: the caller's promise. The driver copies the parameters.
+        self.queue.call(|stream| unsafe {
+            sys::cuLaunchKernel(function, groups, 1, 1, size, 1, 1, 0, stream, list, null_mut())
+        })
+    }
+
     fn context(&self) -> &Arc<Context> {
         &self.queue.context
     }
@@ -316,19 +334,14 @@ impl Host for Cuda {
         arguments: &Arguments,
         grid: Grid,
     ) -> Result<()> {
-        let function = own::<Module>(kernel).function;
         let addresses = buffers.map(|buffer| buffer.address - buffer.address % VECTOR_BYTES);
         let mut parameters = [from_ref(arguments).cast::<c_void>(); OPERANDS + 1];
         for (parameter, address) in parameters.iter_mut().zip(&addresses) {
             *parameter = from_ref(address).cast();
         }
-        let (groups, size) = grid.dimensions(GROUP_SIZE);
-        let (groups, size, list) = (groups as u32, size as u32, parameters.as_mut_ptr().cast());
-        // SAFETY: these are the kernel's parameters, which the driver copies. It stays within layouts
-        // that were checked against the buffers, which are freed later on the same stream.
-        self.queue.call(|stream| unsafe {
-            sys::cuLaunchKernel(function, groups, 1, 1, size, 1, 1, 0, stream, list, null_mut())
-        })
+        // SAFETY: these are the kernel's parameters. It stays within layouts that were checked
+        // against the buffers, which are freed later on the same stream.
+        unsafe { self.launch_with(kernel, &mut parameters, grid) }
     }
 
     fn wait(&self) -> Result<()> {

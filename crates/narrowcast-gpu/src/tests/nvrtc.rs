@@ -8,11 +8,11 @@ use narrowcast::DType::*;
 use narrowcast::{Dequantize, Function, Quantize};
 
 use super::*;
-use crate::DeviceInfo;
 use crate::host::nvrtc::{Abilities, Compiler, Gpu, Target, files_in_packages};
 use crate::host::{Buffer, Host, Kernel};
 use crate::launch::{Arguments, Grid};
 use crate::nest::OPERANDS;
+use crate::{DeviceInfo, optim};
 
 const REQUIRED: &str = "NARROWCAST_REQUIRE_NVRTC";
 const HOPPER: Gpu = Gpu { capability: 90, driver: (13, 0) };
@@ -80,6 +80,10 @@ impl Bench {
 
     /// Returns the PTX, after checking that the assembler spilled no register.
     fn compile(&self, text: &str) -> String {
+        self.compile_with_last_parameter(text, OPERANDS, size_of::<Arguments>())
+    }
+
+    fn compile_with_last_parameter(&self, text: &str, number: usize, bytes: usize) -> String {
         let program = self.compiler.compile_with(text, &[c"--ptxas-options=-v"]).unwrap();
         let (log, ptx) = (program.log().unwrap(), program.ptx().unwrap());
         assert!(!log.contains("warning") && log.contains(" registers"), "{log}");
@@ -91,7 +95,7 @@ impl Bench {
         assert!(program.code().unwrap().starts_with(b"\x7fELF"));
         assert!(ptx.contains(".entry nc_kernel("));
         // The host's arguments and the kernel's have one size.
-        assert!(ptx.contains(&format!("nc_kernel_param_4[{}]", size_of::<Arguments>())));
+        assert!(ptx.contains(&format!("nc_kernel_param_{number}[{bytes}]")));
         assert!(!ptx.contains(".ftz") && !ptx.contains(".f64"), "{ptx}");
         // Only an instruction with a rounding mode is safe from being fused later.
         assert!(!ptx.contains("mul.f32") && !ptx.contains("add.f32"), "{ptx}");
@@ -233,6 +237,19 @@ fn quantizing() {
             assert_eq!(bench.compiled("nc_kernel").len(), 6);
         }
     }
+}
+
+#[test]
+fn an_optimizers_step() {
+    let Some(bench) = Bench::new() else { return };
+    let text = crate::source::program(&optim::KERNEL);
+    let ptx = bench.compile_with_last_parameter(&text, 0, size_of::<optim::Batch>());
+    assert!(ptx.contains("div.rn.f32") && ptx.contains("sqrt.rn.f32"), "{ptx}");
+    for unwanted in [".local", ".approx", "fma.", "sub.f32"] {
+        assert!(!ptx.contains(unwanted), "{unwanted}: {ptx}");
+    }
+    assert_eq!(widths(&ptx, "ld.global"), [16, 32, 128], "{ptx}");
+    assert_eq!(widths(&ptx, "st.global"), [16, 32, 128], "{ptx}");
 }
 
 #[test]

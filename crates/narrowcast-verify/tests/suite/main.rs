@@ -16,6 +16,7 @@ mod lengths;
 mod levels;
 mod loss;
 mod math;
+mod optim;
 mod paths;
 mod quantize;
 mod reduce;

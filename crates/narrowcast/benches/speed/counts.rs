@@ -38,6 +38,7 @@ fn named(name: &str) -> Option<Job> {
         "multiply-number" => job::times_number(LEN),
         "fma-bf16" => job::fma((Bf16, None, Bf16), NearestEven, LEN),
         "fma-stochastic" => job::fma((F32, None, Bf16), Rounding::Stochastic { seed: 1 }, LEN),
+        "adamw-bf16" => crate::optim::adamw(LEN),
         "sum-bf16" => job::sums(Bf16, [1, LEN], 1, None),
         "sum-bf16-columns" => job::sums(Bf16, MATRIX, 0, None),
         "vecdot-bf16" => job::sums(Bf16, [256, 384], 1, Some(&[384])),

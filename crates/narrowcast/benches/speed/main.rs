@@ -9,6 +9,7 @@
 mod counts;
 mod job;
 mod matrix;
+mod optim;
 mod rows;
 
 use std::time::{Duration, Instant};

@@ -7,6 +7,7 @@
 mod feed;
 mod grouping;
 mod noise;
+pub(crate) mod optim;
 pub(crate) mod reduce;
 mod scratch;
 mod task;

@@ -17,6 +17,7 @@ mod grid;
 mod integer;
 pub(crate) mod loss;
 pub(crate) mod noise;
+pub(crate) mod optim;
 pub(crate) mod product;
 mod recipe;
 mod round;

@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 use narrowcast_core::raw::Noise;
 
-use crate::simd::{Isa, dispatch};
+use crate::simd::{Isa, dispatch, load};
 
 /// The elements of a page of the generator.
 const PAGE: u64 = 1 << 33;
@@ -91,14 +91,30 @@ impl<'a, S: Simd> StepNoise<'a, S> {
         &buffer.0[2..][..2 * len]
     }
 
-    /// [`Noise::pair`] for one vector of counters. The compiler vectorises that one badly here.
+    /// In place of `step`, the bits of the next vector of pairs. The first index must be even.
+    #[cfg_attr(optimized, inline(always))]
+    pub fn take_pairs(&mut self, simd: S) -> S::u32s {
+        if let Some(bytes) = self.stored {
+            self.stored = Some(&bytes[S::u8s::LEN..]);
+            return load(simd, bytes, 0);
+        }
+        let pairs = self.pairs(self.counters);
+        self.counters += Noise::STEP.wrapping_mul(S::u32s::LEN as u32);
+        pairs
+    }
+
     #[cfg_attr(optimized, inline(always))]
     fn hash(&self, counters: S::u32s, vector: usize, buffer: &mut StepBuffer) {
-        let hash = counters + Noise::STEP.wrapping_mul((vector * S::u32s::LEN) as u32);
-        let hash = ((hash ^ (hash >> 16)) * Noise::MULTIPLIERS[0]) ^ self.key;
+        let pairs = self.pairs(counters + Noise::STEP.wrapping_mul((vector * S::u32s::LEN) as u32));
+        pairs.to_bytes().store_slice(&mut buffer.0[vector * S::u8s::LEN..][..S::u8s::LEN]);
+    }
+
+    /// [`Noise::pair`] for one vector of counters. The compiler vectorises that one badly here.
+    #[cfg_attr(optimized, inline(always))]
+    fn pairs(&self, counters: S::u32s) -> S::u32s {
+        let hash = ((counters ^ (counters >> 16)) * Noise::MULTIPLIERS[0]) ^ self.key;
         let hash = (hash ^ (hash >> 15)) * Noise::MULTIPLIERS[1];
-        let bytes = &mut buffer.0[vector * S::u8s::LEN..][..S::u8s::LEN];
-        (hash ^ (hash >> 16)).to_bytes().store_slice(bytes);
+        hash ^ (hash >> 16)
     }
 }
 
@@ -120,7 +136,17 @@ pub(crate) fn fill(isa: Isa, noise: Noise, first: u64, stride: u64, bytes: &mut 
             }
             (index, bytes) = (index.wrapping_add(len), rest);
         }
-        singly(noise, index, stride, bytes);
+        let last = stride.checked_mul(bytes.len() as u64 / 2).and_then(|span| span.checked_add(index));
+        if last.is_none_or(|last| last >> 32 != index >> 32) {
+            return singly(noise, index, stride, bytes);
+        }
+        // Within half a page, lanes of 32 bits hold all that changes.
+        let (page, upper) = (noise.page((index / PAGE) as u32), (index >> 32 << 31) as u32);
+        let mut lower = index as u32;
+        for bits in bytes.as_chunks_mut().0 {
+            *bits = ((page.pair(upper | lower >> 1) >> (16 * (lower & 1))) as u16).to_le_bytes();
+            lower = lower.wrapping_add(stride as u32);
+        }
     });
 }
 

@@ -10,6 +10,9 @@ mod iter;
 mod loss;
 mod math;
 mod measure;
+#[doc(hidden)]
+#[allow(missing_docs, clippy::missing_errors_doc)]
+pub mod optim;
 mod options;
 mod planes;
 mod quantize;
