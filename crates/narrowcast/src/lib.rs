@@ -27,6 +27,7 @@
 //! | address strided memory | [`View`], [`ViewMut`], [`Layout`], [`Tensor`] |
 //! | compute | [`Multiply`], [`Arithmetic`], [`Fma`], [`Math`] |
 //! | add up exactly | [`sum`], [`vecdot`], [`Reduce`] |
+//! | find the best rows for a query | [`search`], [`Search`] |
 //! | quantize with scales | [`quantize`], [`Quantize`], [`Dequantize`], [`Scheme`] |
 //!
 //! | Feature | Adds |
@@ -60,8 +61,9 @@ pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::exec::available_threads;
 pub use crate::ops::{
     Arithmetic, Cast, Dequantize, Fma, Function, Iter, Loss, Math, Multiply, Operator, Quantize,
-    Quantized, Reduce, ScaleRule, Scheme, abs, add, amax, cast, divide, exp, exp2, fake_quantize,
-    fma, isnan, log, log2, mean, multiply, quantize, sqrt, subtract, sum, tanh, vecdot,
+    Quantized, Reduce, ScaleRule, Scheme, Search, abs, add, amax, cast, divide, exp, exp2,
+    fake_quantize, fma, isnan, log, log2, mean, multiply, quantize, search, sqrt, subtract, sum,
+    tanh, vecdot,
 };
 #[doc(hidden)]
 pub use crate::ops::{backend, optim};

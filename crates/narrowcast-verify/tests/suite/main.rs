@@ -22,6 +22,7 @@ mod quantize;
 mod reduce;
 mod refusals;
 mod scalars;
+mod search;
 mod shortcuts;
 mod stochastic;
 mod support;

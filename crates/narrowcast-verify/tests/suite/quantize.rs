@@ -4,6 +4,7 @@ use narrowcast::DType::{self, *};
 use narrowcast::{Dequantize, Isa, Quantize, Rounding, ScaleRule, Scheme, amax};
 use narrowcast_verify::oracle::{Place, Value, decode, float, nearest, width};
 
+use crate::levels::agreed;
 use crate::support::{
     Backend, Blocks, Buffer, ELEMENT_SCHEMES, Job, Rng, Settings, edges, ok, scale_map, scaled,
     scheme_types, storage, thinning,
@@ -264,6 +265,46 @@ fn every_code_with_every_scale() {
                 blocks.check_dequantize(&mut Buffer::row_major(output, &blocks.shape), None);
             }
         }
+    }
+}
+
+/// A large tensor of bf16 goes to e4m3 through tables. Its pieces are too small for those, and take the
+/// kernels that the other tests compare with the oracle.
+#[test]
+fn every_bf16_in_a_large_tensor_of_e4m3() {
+    const COLUMNS: usize = 2816;
+    let mut rng = Rng::new(13);
+    let mut codes = Vec::new();
+    // Each row has every code of 22 binades, below a maximum with a fraction of its own.
+    for row in rng.thinned(0..128).into_iter().cycle().take(128) {
+        let maximum = 128 * rng.pick(&[127, 127, 127, 100, 140, 30, 254]) + row;
+        let signs = rng.bits();
+        codes.extend(
+            (0..COLUMNS).map(|at| (maximum - at as u16) | (signs >> (at % 61)) as u16 & 0x8000),
+        );
+        let spoiled = codes.len() - 1 - rng.below(COLUMNS - 1);
+        codes[spoiled] = rng.pick(&[0, 0x8000, 0, 0x8000, 1, 0x7f80, 0xffc1]);
+    }
+    let values = ok(View::from_words(&codes, Bf16, [128, COLUMNS]));
+    for scheme in [Scheme::Fp8Channel, Scheme::Mxfp8, Scheme::Fp8Tensor] {
+        let mut quantize = Quantize::new(scheme);
+        if scheme == Scheme::Fp8Tensor {
+            quantize = quantize.amax(1.3);
+        }
+        let whole = agreed(&quantize, &values);
+        for (row, codes) in whole.codes().as_bytes().chunks(COLUMNS).enumerate() {
+            let piece = ok(quantize.to_quantized(&ok(values.clone().slice(0, row..=row, 1))));
+            assert!(piece.codes().as_bytes() == codes, "{scheme}, row {row}");
+        }
+    }
+    // Neighbouring tiles of these have different scales, and rows of many tiles take several blocks.
+    let values = ok(values.slice(0, ..126, 1).and_then(|rows| rows.reshape([42, 3 * COLUMNS])));
+    let whole = agreed(&Quantize::new(Scheme::Fp8Block), &values);
+    for first in (0..3 * COLUMNS).step_by(128) {
+        let [tile, codes] =
+            [values.clone(), whole.codes().view()].map(|x| ok(x.slice(1, first..first + 128, 1)));
+        let piece = ok(narrowcast::quantize(&tile, Scheme::Fp8Block));
+        assert!(piece.codes().as_bytes() == ok(codes.to_tensor()).as_bytes(), "column {first}");
     }
 }
 

@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use narrowcast::{
     Cast, DType, Dequantize, Fma, Function, Isa, Math, Multiply, Quantize, Reduce, Rounding,
-    ScaleRule, Scheme, Tensor, ViewMut,
+    ScaleRule, Scheme, Search, Tensor, ViewMut,
 };
 
 const PAGE: usize = 4096;
@@ -147,6 +147,23 @@ pub fn sums(dtype: DType, shape: [usize; 2], axis: usize, other: Option<&[usize]
     job(a.len(), move || match &b {
         Some(b) => reduce.vecdot(&a, b, &mut target).unwrap(),
         None => reduce.sum(&a, &mut target).unwrap(),
+    })
+}
+
+/// The best 10 quantized rows for some queries, or without queries all scores for one.
+pub fn search(scheme: Scheme, shape: [usize; 2], queries: Option<usize>) -> Job {
+    // `data` repeats, and a search takes longer among equal rows.
+    let mut values = data(DType::F32, &shape);
+    let rows = values.as_slice_mut::<f32>().unwrap().chunks_mut(shape[1]);
+    rows.enumerate().for_each(|(index, row)| row.rotate_left(index / 2048));
+    let rows = narrowcast::quantize(&values, scheme).unwrap();
+    let (vectors, mut scores) =
+        (shifted(DType::F32, 1, &[queries.unwrap_or(1), shape[1]]), vec![0f32; shape[0]]);
+    let (search, reduce) =
+        (Search::new(10).threads(1).isa(isa()), Reduce::new().threads(1).isa(isa()));
+    job(values.len(), move || match queries {
+        Some(_) => _ = black_box(search.run_quantized(&rows, &vectors).unwrap()),
+        None => reduce.vecdot_quantized(&rows, &vectors, &mut scores).unwrap(),
     })
 }
 

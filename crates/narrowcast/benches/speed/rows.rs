@@ -39,7 +39,7 @@ impl Rows {
 
 pub fn all() -> Vec<Row> {
     let mut rows = Rows::default();
-    for add in [peers, loss_and_math, fused, sums, quantization] {
+    for add in [peers, loss_and_math, fused, sums, search, quantization] {
         add(&mut rows);
     }
     rows.0
@@ -120,6 +120,18 @@ fn sums(rows: &mut Rows) {
         }
         let search = move || job::sums(dtype, [100_000, 384], 1, Some(&[384]));
         rows.against_copy(format!("vecdot {dtype}, rows of 384 with one vector"), [dtype], search);
+    }
+}
+
+fn search(rows: &mut Rows) {
+    use Scheme::{Fp8Channel, Nvfp4, Q4_0, Q4_1, Q5_0, Q8_0};
+    let calls = [("vecdot of", None), ("search for 1 in", Some(1)), ("search for 64 in", Some(64))];
+    for scheme in [Q8_0, Fp8Channel, Nvfp4, Q4_0, Q5_0, Q4_1] {
+        let element = if matches!(scheme, Q8_0 | Fp8Channel) { E4M3 } else { E2M1Packed };
+        for (call, queries) in calls {
+            let job = move || job::search(scheme, [200_000, 384], queries);
+            rows.against_copy(format!("{call} {scheme} rows of 384"), [element], job);
+        }
     }
 }
 

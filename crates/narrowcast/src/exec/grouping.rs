@@ -92,6 +92,16 @@ impl Grouping {
         self.columns.unwrap_or(self.width)
     }
 
+    /// The elements of a whole group.
+    pub fn size(self) -> usize {
+        self.tile_rows.saturating_mul(self.width)
+    }
+
+    /// Whether all groups start at multiples of `count` elements.
+    pub fn starts_at_multiples_of(self, count: usize) -> bool {
+        self.row().is_multiple_of(count) && self.width.is_multiple_of(count)
+    }
+
     /// Whether the blocks of [`Cuts::of_groups`] have one group for each `SCALE_RUN` elements.
     pub fn has_aligned_groups(self) -> bool {
         self.row().is_multiple_of(SCALE_RUN) || self.row() >= OWN_BLOCK

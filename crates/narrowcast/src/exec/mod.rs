@@ -13,6 +13,7 @@ mod scratch;
 mod task;
 mod threads;
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use narrowcast_core::Rounding;
@@ -224,6 +225,26 @@ pub(crate) fn map_at_once(
     let inputs = inputs.map(|bytes| Input { bytes, ahead: PREFETCH });
     kernel.run(Io { count, inputs, noise, output: Output::cached(output) });
     true
+}
+
+/// Shares `0..len` among threads in pieces of `piece` positions, each of which stands for `weight`
+/// elements of work. It gives the first error.
+pub(crate) fn for_each_piece(
+    execution: Execution,
+    [len, piece]: [usize; 2],
+    weight: usize,
+    work: &(dyn Fn(Range<usize>) -> Result<()> + Sync),
+) -> Result<()> {
+    let mut outcome = Ok(());
+    Job::new(execution, len, Some(Cuts::of_blocks(piece, 1))).weigh(weight).fold(
+        |task| {
+            let mut outcome = Ok(());
+            task.run(|block| outcome = work(block.range));
+            outcome
+        },
+        |own| outcome = std::mem::replace(&mut outcome, Ok(())).and(own),
+    )?;
+    outcome
 }
 
 /// Runs `work`, such as filling a table for a job, in the floating-point environment that jobs have.

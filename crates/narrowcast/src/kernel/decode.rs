@@ -135,8 +135,12 @@ impl Decode for FromAny {
             Kind::Bf16 => FromBf16::load(simd, decoder, input),
             Kind::F16 => FromF16::load(simd, decoder, input),
             Kind::ByteFloat => FromByteFloat::load(simd, decoder, input),
-            Kind::Fp4 => fp4(simd, load::<S, S::u8s>(simd, input.step::<S>(8), 0) & 0xf),
-            Kind::PackedFp4 => fp4(simd, unpack_nibbles(simd, input)),
+            Kind::Fp4 => from_nibbles(
+                simd,
+                &FP4_AS_BF16,
+                load::<S, S::u8s>(simd, input.step::<S>(8), 0) & 0xf,
+            ),
+            Kind::PackedFp4 => from_nibbles(simd, &FP4_AS_BF16, unpack_nibbles(simd, input)),
             Kind::U8 => FromInteger::<u8>::load(simd, decoder, input),
             Kind::I8 => FromInteger::<i8>::load(simd, decoder, input),
             Kind::U16 => FromInteger::<u16>::load(simd, decoder, input),
@@ -278,12 +282,13 @@ pub(super) fn unpack_nibbles<S: Simd>(simd: S, input: Input<'_>) -> S::u8s {
     ((pairs | (pairs << 4)) & 0x0f0f).bitcast()
 }
 
-/// FP4 has so few codes that a table holds them all.
+pub(super) const FP4_AS_BF16: [[u8; 16]; 2] = bf16_bytes(Format::E2M1, 0, 0xf);
+
+/// The values of 4-bit `codes`, from a `table` of their lower and their upper bytes as bf16.
 #[cfg_attr(optimized, inline(always))]
-fn fp4<S: Simd>(simd: S, codes: S::u8s) -> Singles<S> {
-    const BF16: [[u8; 16]; 2] = bf16_bytes(Format::E2M1, 0, 0xf);
+pub(super) fn from_nibbles<S: Simd>(simd: S, table: &[[u8; 16]; 2], codes: S::u8s) -> Singles<S> {
     let codes = pack::bytes_from_memory::<S>(codes);
-    let [lower, upper] = each!(i in 2 => look_up_nibbles(simd, &BF16[i], codes));
+    let [lower, upper] = each!(i in 2 => look_up_nibbles(simd, &table[i], codes));
     widen_bf16(simd, pack::join_bytes::<S>(lower, upper))
 }
 

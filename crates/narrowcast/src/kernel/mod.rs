@@ -11,6 +11,7 @@ mod decode;
 mod double;
 mod encode;
 mod encoder;
+pub(crate) mod estimate;
 mod exact;
 mod fma;
 mod grid;
@@ -37,7 +38,7 @@ use self::decode::Decoder;
 use self::encoder::Encoder;
 pub(crate) use self::noise::BlockNoise;
 pub(crate) use self::recipe::{Factor, Operand, Operation, Recipe, Second};
-use self::scaled::{GroupTable, Thresholds};
+use self::scaled::{Buckets, GroupTable, Thresholds};
 pub(crate) use self::step::Io;
 use self::step::{Loop, Step};
 pub(crate) use self::table::{ByteFunction, CodeTable, EVERY_BYTE, WORD_CODES, WordFunction};
@@ -65,6 +66,7 @@ pub(crate) struct Kernel<'t> {
 #[derive(Clone, Copy)]
 enum Table<'t> {
     None,
+    Buckets(&'t Buckets),
     Codes(&'t CodeTable),
     Groups(&'t GroupTable),
     Thresholds(&'t Thresholds),

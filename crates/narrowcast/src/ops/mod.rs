@@ -18,6 +18,7 @@ mod planes;
 mod quantize;
 mod reduce;
 mod runs;
+mod search;
 
 pub use arithmetic::{Arithmetic, Multiply, Operator, add, divide, multiply, subtract};
 pub use cast::{Cast, cast};
@@ -30,3 +31,4 @@ pub use quantize::{
     Dequantize, Quantize, Quantized, ScaleRule, Scheme, amax, fake_quantize, quantize,
 };
 pub use reduce::{Reduce, mean, sum, vecdot};
+pub use search::{Search, search};

@@ -37,7 +37,7 @@ macro_rules! with_x86 {
                     $body
                 }
             );
-            let simd = [$($input),+][0].token();
+            let simd = [$($input.token()),+][0];
             if const { S::u8s::LEN == size_of::<$register>() }
                 && let fearless_simd::Level::$level(token) = simd.level()
             {
@@ -157,6 +157,14 @@ with_x86!(
     { let (low, high) = a.widening_mul(b); (low >> 16).narrow(high >> 16) },
     _mm256_mulhi_epi16(a, b),
     _mm512_mulhi_epi16(a, b)
+);
+
+with_x86!(
+    /// Adds to each lane the two products of its halves in `a` and `b`, wrapping.
+    add_pair_products(sums: i32s, a: i16s, b: i16s) -> i32s,
+    { let (low, high) = a.widening_mul(b); sums + low.unzip_low(high) + low.unzip_high(high) },
+    _mm256_add_epi32(sums, _mm256_madd_epi16(a, b)),
+    _mm512_dpwssd_epi32(sums, a, b)
 );
 
 with_x86!(

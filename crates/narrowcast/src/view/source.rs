@@ -11,6 +11,7 @@ use crate::dtype::DType;
 use crate::simd::{Isa, LINE, PREFETCH, Stores};
 
 /// A view's elements in the order of a loop.
+#[derive(Clone)]
 pub(crate) struct Source<'a> {
     cells: Cells,
     start: usize,

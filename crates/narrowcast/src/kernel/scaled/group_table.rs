@@ -49,12 +49,12 @@ impl GroupTable {
     #[inline(never)]
     pub fn of_every_scale(recipe: &Recipe, scale_dtype: DType) -> Box<Self> {
         let mut table = Self::empty();
-        table.fill(&Kernel::new(recipe), &every_scale(recipe.isa, scale_dtype));
+        table.fill(&Kernel::new(recipe), 0, &every_scale(recipe.isa, scale_dtype));
         table
     }
 
-    /// Fills the first rows with what `kernel` gives beside each f32 of `scales`.
-    pub fn fill(&mut self, kernel: &Kernel<'_>, scales: &[u8]) {
+    /// Fills the rows from `first` on with what `kernel` gives beside each f32 of `scales`.
+    pub fn fill(&mut self, kernel: &Kernel<'_>, first: usize, scales: &[u8]) {
         const AT_ONCE: usize = 32;
         const IN_WIDEST_STEP: usize = 4;
         const PACKED: [u64; AT_ONCE] = [0xfedc_ba98_7654_3210; _];
@@ -63,7 +63,7 @@ impl GroupTable {
             true => bytemuck::cast_slice(&PACKED),
             false => bytemuck::cast_slice(&UNPACKED),
         };
-        for (rows, scales) in self.0.chunks_mut(AT_ONCE).zip(scales.chunks(4 * AT_ONCE)) {
+        for (rows, scales) in self.0[first..].chunks_mut(AT_ONCE).zip(scales.chunks(4 * AT_ONCE)) {
             let (mut padded, mut results) = ([0; 4 * AT_ONCE], [[0u16; 16]; AT_ONCE]);
             padded[..scales.len()].copy_from_slice(scales);
             let inputs = [codes, &padded].map(Input::cached);

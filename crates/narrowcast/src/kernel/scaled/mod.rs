@@ -1,6 +1,7 @@
 //! Kernels for elements that share a scale: their largest magnitude, the choice of the scale, their
 //! quotients, and their products.
 
+mod buckets;
 mod codes;
 pub mod fields;
 pub(crate) mod fit;
@@ -14,6 +15,7 @@ mod search;
 mod thresholds;
 mod transpose;
 
+pub(crate) use self::buckets::Buckets;
 pub(crate) use self::codes::{ScaleCodes, ScaleFormat};
 pub(crate) use self::group_table::GroupTable;
 pub use self::levels::Levels;
@@ -21,7 +23,7 @@ pub(crate) use self::limit::ElementLimit;
 pub(crate) use self::maxima::{
     MAXIMA_PER_GROUP, all_finite, group_maxima, magnitudes, update_finite_maxima,
 };
-pub(crate) use self::quotient::{invert, is_safe_divisor};
+pub(crate) use self::quotient::{are_safe_divisors, invert, is_safe_divisor};
 pub(crate) use self::repeat::repeat;
 pub(crate) use self::search::{Elements, Search, transpose_groups, transpose_weights};
 pub(crate) use self::thresholds::Thresholds;

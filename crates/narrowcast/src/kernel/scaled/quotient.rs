@@ -19,10 +19,10 @@ use crate::simd::{Isa, Output, Width, dispatch, each, pack};
 /// What the scales are: powers of two, any f32, or short ones beside a global scale.
 type Scales = u8;
 const POWERS: Scales = 0;
-const ANY: Scales = 1;
+pub(super) const ANY: Scales = 1;
 const SHORT: Scales = 2;
 
-struct Quotient<const SCALES: Scales>;
+pub(super) struct Quotient<const SCALES: Scales>;
 
 impl<const SCALES: Scales> Step for Quotient<SCALES> {
     #[inline(always)]
@@ -126,6 +126,10 @@ impl Kernel<'static> {
 #[inline(always)]
 pub(crate) fn is_safe_divisor(scale: f32) -> bool {
     (1e-30..1e30).contains(&scale)
+}
+
+pub(crate) fn are_safe_divisors(isa: Isa, scales: &[f32]) -> bool {
+    dispatch!(isa, _simd => scales.iter().fold(true, |all, &scale| all & is_safe_divisor(scale)))
 }
 
 /// Writes the kernel's third input.

@@ -21,6 +21,11 @@ impl Default for ExactSum {
 }
 
 impl ExactSum {
+    /// The sum of one term.
+    pub fn of(term: f64) -> Self {
+        Self { head: term, tail: None }
+    }
+
     /// Starts again, and keeps the memory.
     pub fn clear(&mut self) {
         self.head = -0.0;

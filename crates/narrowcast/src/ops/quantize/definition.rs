@@ -205,6 +205,14 @@ pub(super) const fn may_end_short(width: usize) -> bool {
 }
 
 impl Groups {
+    /// The consecutive elements that share a scale, unless all of a row's do.
+    pub(super) const fn width(self) -> Option<usize> {
+        match self {
+            Self::Runs(width) | Self::Tiles([_, width]) => Some(width),
+            Self::Tensor | Self::Rows => None,
+        }
+    }
+
     /// Those of a tensor of `shape`, which is not empty.
     pub(super) fn over(self, shape: &[usize]) -> Grouping {
         let (len, columns) = (shape.iter().product(), shape.last().copied().unwrap_or(1));

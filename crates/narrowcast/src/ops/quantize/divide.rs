@@ -9,8 +9,10 @@ use super::plain::Plain;
 use super::spread::Spread;
 use crate::dtype::DType;
 use crate::exec::{Block, Grouping, Scratch, cut};
-use crate::kernel::scaled::{ElementLimit, Thresholds, all_finite, invert, is_safe_divisor};
-use crate::kernel::{BlockNoise, Factor, Io, Kernel, Operation, Recipe};
+use crate::kernel::scaled::{
+    Buckets, ElementLimit, Thresholds, all_finite, are_safe_divisors, invert, is_safe_divisor,
+};
+use crate::kernel::{BlockNoise, EVERY_BYTE, Factor, Io, Kernel, Operation, Recipe};
 use crate::simd::{Input, Isa, Output};
 
 /// The elements of a block as they are stored, and their noise.
@@ -39,8 +41,7 @@ pub(super) struct Division {
     pub global: f32,
     pub limit: ElementLimit,
     recipe: Recipe,
-    /// For large tensors of 16-bit floats in FP4.
-    thresholds: Option<Box<Thresholds>>,
+    lookup: Lookup,
     /// For nearest-even and scales of ordinary size.
     quick: Option<Kernel<'static>>,
     /// For any mode and scale, but only for finite values.
@@ -49,12 +50,28 @@ pub(super) struct Division {
     plain: Plain,
 }
 
+/// Which table serves a large tensor.
+enum Lookup {
+    None,
+    /// 16-bit floats become FP4.
+    Thresholds(Box<Thresholds>),
+    /// bf16 becomes e4m3, under powers of two.
+    EveryPower(Box<Buckets>),
+    /// bf16 becomes e4m3, in groups so large that it pays to fill a row for each.
+    EachGroup,
+}
+
+/// The fewest elements of such a group.
+const WORTH_A_ROW: usize = 256;
+
 /// A task's buffers for a [`Division`].
 pub(super) struct Divisors<'a> {
     scales: Spread<'a, f32>,
     inverses: &'a mut [f32],
     codes: Spread<'a, u8>,
-    by_thresholds: Option<Kernel<'a>>,
+    /// For scales that are bytes, and have a row each.
+    by_table: Option<Kernel<'a>>,
+    own_buckets: Option<Box<Buckets>>,
 }
 
 pub(super) fn format(dtype: DType) -> Format {
@@ -80,8 +97,17 @@ impl Division {
         let (general, global) = (Kernel::new(&recipe).symmetric(), global.unwrap_or(1.0));
         let plain = Plain::new((isa, rounding), source, definition.codes, global);
         let scale_dtype = definition.scales.dtype();
-        let thresholds = Thresholds::serve(&recipe, scale_dtype, len)
-            .then(|| Thresholds::new(&recipe, scale_dtype, global));
+        let has_buckets = Buckets::serve(&recipe, len)
+            && len.is_multiple_of(Buckets::RUN)
+            && grouping.starts_at_multiples_of(Buckets::RUN);
+        let lookup = match scale_dtype {
+            _ if Thresholds::serve(&recipe, scale_dtype, len) => {
+                Lookup::Thresholds(Thresholds::new(&recipe, scale_dtype, global))
+            }
+            DType::E8M0 if has_buckets => Lookup::EveryPower(Buckets::of_every_power(isa)),
+            DType::F32 if has_buckets && grouping.size() >= WORTH_A_ROW => Lookup::EachGroup,
+            _ => Lookup::None,
+        };
         let limit = ElementLimit::new(format(source), element, global);
         Self {
             isa,
@@ -93,7 +119,7 @@ impl Division {
             global,
             limit,
             recipe,
-            thresholds,
+            lookup,
             quick,
             general,
             plain,
@@ -109,9 +135,15 @@ impl Division {
         let inverts = self.quick.is_some() && self.element.is_float();
         let inverses = scratch.take(if inverts { scales.most_groups() } else { 0 });
         let codes = Spread::new(self.isa, self.grouping, longest, scratch);
-        let by_thresholds =
-            self.thresholds.as_ref().map(|thresholds| thresholds.kernel(&self.recipe));
-        Divisors { scales, inverses, codes, by_thresholds }
+        let by_table = match &self.lookup {
+            Lookup::Thresholds(thresholds) => Some(thresholds.kernel(&self.recipe)),
+            Lookup::EveryPower(buckets) => {
+                self.quick.as_ref().map(|quick| buckets.instead_of(quick))
+            }
+            _ => None,
+        };
+        let own_buckets = matches!(self.lookup, Lookup::EachGroup).then(Buckets::empty);
+        Divisors { scales, inverses, codes, by_table, own_buckets }
     }
 
     /// As `run`, for scales that have these `codes`.
@@ -122,8 +154,10 @@ impl Division {
         divisors: &mut Divisors<'_>,
         output: Output<'_>,
     ) {
-        match &divisors.by_thresholds {
-            Some(kernel) if !self.limit.applies_to_any(self.isa, scales) => {
+        let has_rows =
+            || matches!(self.lookup, Lookup::Thresholds(_)) || are_safe_divisors(self.isa, scales);
+        match &divisors.by_table {
+            Some(kernel) if has_rows() && !self.limit.applies_to_any(self.isa, scales) => {
                 let codes = Input::cached(divisors.codes.over(&values.range, codes));
                 kernel.run(Io::new(
                     values.range.len(),
@@ -145,12 +179,24 @@ impl Division {
         output: Output<'_>,
     ) {
         let (&Values { ref range, input, noise }, isa) = (values, self.isa);
-        let spread = divisors.scales.over(range, scales);
         // The other kinds of scale are NaN beside what is not finite, and never extreme.
         let is_quotient = self.definition.scales == Scales::Single;
-        let safe =
-            !is_quotient || scales.iter().fold(true, |all, &scale| all & is_safe_divisor(scale));
-        let quick = self.quick.as_ref().filter(|_| safe);
+        let quick = self.quick.as_ref().filter(|_| !is_quotient || are_safe_divisors(isa, scales));
+        let limits = self.limit.applies_to_any(isa, scales);
+        if let (Some(buckets), Some(quick), false) = (&mut divisors.own_buckets, quick, limits) {
+            // The rows of a band of tiles find their scales still there.
+            let first = self.grouping.groups(range).start % (Buckets::ROWS / 2);
+            buckets.fill(isa, first, scales);
+            let rows =
+                Input::cached(divisors.codes.over(range, &EVERY_BYTE[first..][..scales.len()]));
+            return buckets.instead_of(quick).run(Io::new(
+                range.len(),
+                &[input, rows],
+                noise,
+                output,
+            ));
+        }
+        let spread = divisors.scales.over(range, scales);
         if quick.is_some() {
             invert(isa, self.global, spread, divisors.inverses);
         }
@@ -166,7 +212,7 @@ impl Division {
         };
         let has_specials =
             is_quotient && quick.is_none() && !all_finite(isa, self.source, input.bytes);
-        if !has_specials && !self.limit.applies_to_any(isa, scales) {
+        if !has_specials && !limits {
             return run(output);
         }
         let codes = output.into_bytes();

@@ -1,6 +1,7 @@
 //! Block-scaled quantization.
 
 mod choose;
+mod coded;
 mod decode;
 #[doc(hidden)]
 pub(super) mod definition;
@@ -25,6 +26,7 @@ use std::sync::Arc;
 
 use narrowcast_core::Rounding;
 
+pub(super) use self::coded::{Coded, CodedReader};
 pub use self::decode::Dequantize;
 use self::definition::{Codes, Scales};
 pub(super) use self::rows::{RowDecoder, ScaledRows};

@@ -96,7 +96,12 @@ impl<'a> RecordReader<'a> {
     }
 }
 
-fn read_multiples(isa: Isa, definition: Definition, records: &[u8], outputs: [&mut [f32]; 2]) {
+pub(super) fn read_multiples(
+    isa: Isa,
+    definition: Definition,
+    records: &[u8],
+    outputs: [&mut [f32]; 2],
+) {
     let Scales::Multiples { groups, bits, least } = definition.scales else { return };
     let (parts, signs) = (parts(definition), signs(definition));
     dispatch!(isa, _simd => {

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use narrowcast_core::Format;
 
-use super::Dequantize;
 use super::definition::{Codes, Definition, Groups, Offsets, Scales};
 use super::scaling::Scaling;
+use super::{Dequantize, Scheme};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::exec::Scratch;
@@ -24,20 +24,29 @@ pub(crate) struct ScaledRows<'a> {
     /// The consecutive elements that share a record of the scales.
     pub width: usize,
     /// With groups that lie within a row.
-    definition: Definition,
+    pub(super) definition: Definition,
     global: Option<f32>,
 }
 
 impl Dequantize {
-    /// Checks `codes` and `scales`, and copies into `copy` the scales that rows share.
-    pub(crate) fn rows<'a>(
-        &self,
-        codes: &View<'a>,
-        scales: &View<'a>,
-        copy: &'a mut Option<Tensor>,
-    ) -> Result<ScaledRows<'a>> {
-        let (definition, shape) =
-            (self.scheme.definition(), self.scheme.shape_of_codes(codes.shape()));
+    pub(crate) fn scheme(&self) -> Scheme {
+        self.scheme
+    }
+
+    /// What the global scale multiplies all values by, rounded.
+    pub(crate) fn factor(&self) -> f64 {
+        let global = f64::from(self.global_scale.unwrap_or(1.0));
+        if self.scheme.definition().scales == Scales::UnderGlobal { 1.0 / global } else { global }
+    }
+
+    /// The same with a global scale of 1.
+    pub(crate) fn without_factor(&self) -> Self {
+        Self { global_scale: self.global_scale.map(|_| 1.0), ..self.clone() }
+    }
+
+    /// The shape of the values, if these are their parts and can be used without decoding.
+    pub(crate) fn shape_of_rows(&self, codes: &View<'_>, scales: &View<'_>) -> Result<Vec<usize>> {
+        let shape = self.scheme.shape_of_codes(codes.shape());
         self.check_parts([codes.layout(), scales.layout()], &shape)?;
         ensure!(
             self.scheme.within_rotation().is_none(),
@@ -45,6 +54,17 @@ impl Dequantize {
             "the codes of {} are rotated, so dequantize them first",
             self.scheme
         );
+        Ok(shape)
+    }
+
+    /// Checks `codes` and `scales`, and copies into `copy` the scales that rows share.
+    pub(crate) fn rows<'a>(
+        &self,
+        codes: &View<'a>,
+        scales: &View<'a>,
+        copy: &'a mut Option<Tensor>,
+    ) -> Result<ScaledRows<'a>> {
+        let (definition, shape) = (self.scheme.definition(), self.shape_of_rows(codes, scales)?);
         let (width, groups, by_rows) = match (definition.blocks(), scales.shape()) {
             (Groups::Runs(width), _) => (width, definition.groups, scales.clone()),
             (Groups::Tiles([height, width]), &[bands, records]) => {
@@ -100,17 +120,22 @@ impl<'a> ScaledRows<'a> {
         Format::F32.decode(self.global.unwrap_or(1.0).to_bits().into())
     }
 
-    /// What decodes the rows to f64, once they are broadcast to the leading axes `outer`.
-    pub fn decoder(&self, isa: Isa, outer: &[usize]) -> Result<RowDecoder<'a>> {
+    /// The codes and the scales, broadcast to the leading axes `outer`, each with its items in a row.
+    pub(super) fn sources(&self, outer: &[usize]) -> Result<[(Source<'a>, usize); 2]> {
         let in_rows = |part: &View<'a>| {
             let len = part.shape().last().copied().unwrap_or(1);
             Ok((Source::row_major(&part.clone().broadcast([outer, &[len]].concat())?), len))
         };
+        Ok([in_rows(&self.codes)?, in_rows(&self.scales)?])
+    }
+
+    /// What decodes the rows to f64, once they are broadcast to the leading axes `outer`.
+    pub fn decoder(&self, isa: Isa, outer: &[usize]) -> Result<RowDecoder<'a>> {
         let (columns, dtypes) =
             (self.shape.last().copied().unwrap_or(1), [self.scale_dtype, DType::F64]);
         Ok(RowDecoder {
             isa,
-            parts: [in_rows(&self.codes)?, in_rows(&self.scales)?],
+            parts: self.sources(outer)?,
             scaling: Scaling::new(isa, self.definition, dtypes, &[columns.max(1)], self.global),
             columns,
             width: self.width,

@@ -36,7 +36,8 @@ const WORTH_A_ROW: usize = 128;
 pub(super) struct Scaler<'a> {
     scaling: &'a Scaling,
     kernel: Kernel<'static>,
-    own_table: Option<Box<GroupTable>>,
+    /// With the scales that its rows are for.
+    own_table: Option<(Box<GroupTable>, Vec<f32>)>,
     records: RecordReader<'a>,
     levels: &'a mut [u8],
     /// The levels less their zero points.
@@ -102,7 +103,8 @@ impl Scaling {
         Scaler {
             scaling: self,
             kernel: Kernel::new(recipe),
-            own_table: matches!(self.lookup, Lookup::EachGroup).then(GroupTable::empty),
+            own_table: matches!(self.lookup, Lookup::EachGroup)
+                .then(|| (GroupTable::empty(), vec![0.0; GroupTable::ROWS])),
             records: RecordReader::new(
                 isa,
                 *definition,
@@ -157,9 +159,15 @@ impl Scaler<'_> {
                 let rows = Input::cached(self.spread_codes.over(block, stored));
                 run(&table.instead_of(&self.kernel), &[codes, rows]);
             }
-            (_, Some(table)) if scales.len() <= GroupTable::ROWS && fits() => {
-                table.fill(&self.kernel, bytemuck::cast_slice(scales));
-                let rows = self.spread_codes.over(block, &EVERY_BYTE[..scales.len()]);
+            (_, Some((table, filled))) if scales.len() <= GroupTable::ROWS / 2 && fits() => {
+                // The rows of a band of tiles find their scales still there.
+                let first = grouping.groups(block).start % (GroupTable::ROWS / 2);
+                let filled = &mut filled[first..][..scales.len()];
+                if filled != scales {
+                    filled.copy_from_slice(scales);
+                    table.fill(&self.kernel, first, bytemuck::cast_slice(scales));
+                }
+                let rows = self.spread_codes.over(block, &EVERY_BYTE[first..][..scales.len()]);
                 run(&table.instead_of(&self.kernel), &[codes, Input::cached(rows)]);
             }
             _ => {

@@ -2,6 +2,7 @@
 
 mod axes;
 mod decoded;
+mod estimated;
 mod maxima;
 mod parts;
 mod plain;
@@ -12,11 +13,13 @@ use narrowcast_core::Overflow;
 
 use self::axes::{Arranged, Axes, with_last};
 use self::decoded::DecodedSums;
+use self::estimated::{Estimated, Estimates};
 use self::plain::PlainSums;
 use self::scales::Scales;
 use self::sums::Sums;
 use super::exact::{Rounder, summing_sign};
 use super::options::option_methods;
+use super::quantize::Coded;
 use super::{Cast, Dequantize, Options, Quantized};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
@@ -309,14 +312,18 @@ impl Reduce {
     ) -> Result<()> {
         self.arranged(a, b, false, |axes, arranged| {
             let divisor = if is_mean { axes.terms() as f64 } else { 1.0 };
-            self.write_sums((axes, arranged), None, divisor, output)
+            let estimates = Self::gains_by_estimates(arranged, output.dtype()).then(|| {
+                let (isa, rows) = (self.options.execution.isa, arranged.sources[0].clone());
+                self.estimates(arranged, Coded::plain(isa, rows, axes.terms()), || 1.0)
+            });
+            self.write_sums((axes, arranged), (None, estimates), divisor, output)
         })
     }
 
     fn write_sums(
         &self,
         (axes, arranged): (&Axes, &Arranged<'_>),
-        scales: Option<&Scales<'_>>,
+        (scales, estimates): (Option<&Scales<'_>>, Option<Estimates<'_>>),
         divisor: f64,
         output: &mut ViewMut<'_>,
     ) -> Result<()> {
@@ -327,8 +334,9 @@ impl Reduce {
         let (target, reduction) = ((output, options.rounding, indices), arranged.reduction);
         let write: Write<'_, _> = &|sums, noise, output| rounder.write(sums, noise, output);
         if arranged.is_narrow() {
+            let exact = Sums::new(options, arranged, scales, Some(&rounder));
             return reduction.run(
-                &Sums::new(options, arranged, scales, Some(&rounder)),
+                &Estimated { estimates, rounder: &rounder, exact },
                 target,
                 write,
             );
@@ -363,19 +371,35 @@ impl Reduce {
             Index,
             "a quantized operand's groups run along its last axis, so vecdot must too; dequantize it first"
         );
+        let (isa, target) = (self.options.execution.isa, output.dtype());
+        let estimates = |axes: &Axes, arranged: &Arranged<'_>, divisor: f64| -> Result<_> {
+            if !Self::gains_by_estimates(arranged, target) {
+                return Ok(None);
+            }
+            let coded = rows.coded(isa, &axes.result_shape())?.filter(Coded::is_exact);
+            Ok(coded.map(|coded| self.estimates(arranged, coded, || decoder.factor() * divisor)))
+        };
         if let Some(elements) = rows.elements(&mut codes_copy)? {
             return self.arranged(&elements, Some(b), true, |axes, arranged| {
                 let scales = Scales::new(&rows, &axes.result_shape())?;
-                self.write_sums((axes, arranged), Some(&scales), rows.divisor(), output)
+                let estimates = estimates(axes, arranged, rows.divisor())?;
+                self.write_sums(
+                    (axes, arranged),
+                    (Some(&scales), estimates),
+                    rows.divisor(),
+                    output,
+                )
             });
         }
         let (options, stand_in) = (&self.options, View::scalar(&0u8).broadcast(shape)?);
-        self.arranged(&stand_in, Some(b), true, |axes, Arranged { reduction, sources }| {
+        self.arranged(&stand_in, Some(b), true, |axes, arranged| {
+            let Arranged { reduction, sources } = arranged;
             axes.check_output(output.shape())?;
             let rounder = &self.rounder(output.dtype(), axes.terms(), 1.0)?;
-            let rows = rows.decoder(options.execution.isa, &axes.result_shape())?;
-            let sums =
+            let rows = rows.decoder(isa, &axes.result_shape())?;
+            let exact =
                 DecodedSums { options, rows, other: &sources[1], terms: axes.terms(), rounder };
+            let sums = Estimated { estimates: estimates(axes, arranged, 1.0)?, rounder, exact };
             let indices = options.row_major_indices(output.shape())?;
             reduction.run(&sums, (output, options.rounding, indices), &|sums, noise, output| {
                 rounder.write(sums, noise, output)
