@@ -92,14 +92,9 @@ def sum_jobs(name: str, title: str) -> Iterator[Job]:
 
 
 def quantized_jobs() -> Iterator[Job]:
-    x, query = data("bf16", (100_000, 384), 0), data("f32", (384,), 1)
-    decoded, out = np.empty(x.shape, np.float32), np.empty_like(x)
+    x = data("bf16", (100_000, 384), 0)
+    out = np.empty_like(x)
     for scheme in ("fp8-channel", "nvfp4", "q8_0"):
-        q = nc.quantize(x, scheme)
-        t_decoded, t_query = nc.to_torch(decoded), nc.to_torch(query)
-        nc.dequantize(q, out=decoded)
-        peer = {"torch.mv in f32": partial(torch.mv, t_decoded, t_query)}
-        yield f"vecdot {scheme} with one f32 vector", partial(nc.vecdot, q, query, threads=1), peer
 
         def two_passes(scheme: str = scheme) -> None:
             nc.dequantize(nc.quantize(x, scheme, threads=1), out=out, threads=1)

@@ -1,13 +1,14 @@
-"""Time narrowcast beside NumPy with ml_dtypes, PyTorch, NumKong, OpenCV and a copy.
+"""Time narrowcast beside NumPy with ml_dtypes, PyTorch, NumKong, OpenCV, faiss and a copy.
 
     scripts/benchmark                        everything, as Markdown; draws docs/benchmark.svg
     scripts/benchmark e4m3 --only large      the jobs that match, one table, no chart
 
-Every form is first checked to give narrowcast's result. Then all take turns on the same data,
+Every form that fills an output is first checked to give narrowcast's result. Then all take turns on the same data,
 and the best time of each counts.
 """
 
 import argparse
+import math
 import re
 import sys
 import time
@@ -19,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import cv2
+import faiss
 import ml_dtypes
 import numkong
 import numpy as np
@@ -151,6 +153,7 @@ def best_times(forms: list[Form], seconds: float, pause: float = 0) -> dict[str,
 def measure(table: Table, job: Job) -> Row:
     torch.set_num_threads(table.threads)
     cv2.setNumThreads(table.threads)
+    faiss.omp_set_num_threads(table.threads)
     operands = [make(table.size, seed) for seed, make in enumerate(job.operands)]
     out = None if job.output is None else job.output(table.size)
     entered = job.forms(*operands, out, table.threads)
@@ -164,7 +167,7 @@ def measure(table: Table, job: Job) -> Row:
     times = best_times(forms, table.seconds, SETTLE if table.threads > 1 else 0)
     if COPY in times:
         times[COPY] *= moved / (2 * copied)
-    count = table.size if out is None else out.size
+    count = math.prod(operands[0].shape) if out is None else out.size
     return Row(job.name, {library: count / seconds / 1e9 for library, seconds in times.items()})
 
 

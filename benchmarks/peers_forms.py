@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import cv2
+import faiss
 import ml_dtypes
 import numkong
 import numpy as np
@@ -22,7 +23,8 @@ Array = NDArray[Any]
 Form = tuple[str, Callable[[], Any]]
 
 OURS, NUMPY, TORCH, NUMKONG, OPENCV = "narrowcast", "NumPy", "PyTorch", "NumKong", "OpenCV"
-PEERS = (NUMPY, TORCH, NUMKONG, OPENCV)
+FAISS = "faiss"
+PEERS = (NUMPY, TORCH, NUMKONG, OPENCV, FAISS)
 
 # Each format in NumPy, NumKong and OpenCV.
 FORMATS: dict[str, tuple[Any, str | None, int | None]] = {
@@ -226,6 +228,33 @@ def quantize(scheme: str, rule: str | None, x: Array, out: None, threads: int) -
 
 def dequantize(q: nc.Quantized, out: Array, threads: int) -> Iterator[Form]:
     yield OURS, lambda: nc.dequantize(q, out=out, threads=threads)
+
+
+def _faiss_index(rows: nc.Quantized, values: Array) -> Any:
+    """The same rows with as many bits for each element."""
+    bits = 8 * rows.codes.nbytes // values.size
+    kind = getattr(faiss.ScalarQuantizer, f"QT_{bits}bit")
+    index = faiss.IndexScalarQuantizer(values.shape[1], kind, faiss.METRIC_INNER_PRODUCT)
+    index.train(values)
+    index.add(values)
+    return index
+
+
+def search(rows: nc.Quantized, queries: Array, out: None, threads: int) -> Iterator[Form]:
+    """The best 10 rows. The peers' scores are not exact."""
+    yield OURS, lambda: nc.search(rows, queries, 10, threads=threads)
+    values = nc.dequantize(rows, "f32")
+    yield FAISS, partial(_faiss_index(rows, values).search, queries, 10)
+    t_rows, t_queries = (nc.to_torch(nc.cast(x, "bf16")) for x in (values, queries))
+    yield TORCH, lambda: (t_queries @ t_rows.T).topk(10)
+    if len(queries) == 1:
+        yield TORCH, lambda: t_rows.mv(t_queries[0]).topk(10)
+
+
+def vecdot(rows: nc.Quantized, query: Array, out: None, threads: int) -> Iterator[Form]:
+    """faiss has no call for all scores, so it finds the best 10."""
+    yield OURS, lambda: nc.vecdot(rows, query, threads=threads)
+    yield FAISS, partial(_faiss_index(rows, nc.dequantize(rows, "f32")).search, query, 10)
 
 
 def math(name: str, x: Array, out: Array, threads: int) -> Iterator[Form]:

@@ -12,6 +12,10 @@ import peers_forms
 from peers_forms import FORMATS, Array, Form
 
 
+#: The elements of an embedding.
+WIDTH = 384
+
+
 @dataclass(frozen=True)
 class Job:
     name: str
@@ -75,6 +79,16 @@ def _quantized(scheme: str, size: int, seed: int) -> nc.Quantized:
     return nc.quantize(_matrix("bf16", size, seed), scheme)
 
 
+def _embeddings(scheme: str, size: int, seed: int) -> nc.Quantized:
+    """200,000 rows where `size` is too large for the cache."""
+    rows = 200_000 if size > 1 << 20 else size // WIDTH
+    return nc.quantize(_normal(rows * WIDTH, seed).reshape(rows, WIDTH), scheme)
+
+
+def _queries(count: int, size: int, seed: int) -> Array:
+    return _normal(count * WIDTH, seed).reshape(count, WIDTH)
+
+
 def _empty(name: str, size: int) -> Array:
     return np.empty(_matrix_shape(size), FORMATS[name][0])
 
@@ -108,6 +122,15 @@ def _dequantize_job(scheme: str) -> Job:
     return Job(
         f"dequantize {scheme} to bf16", operands, partial(_empty, "bf16"), peers_forms.dequantize
     )
+
+
+def _search_jobs(scheme: str) -> Iterator[Job]:
+    for name, count, forms in [
+        (f"search {scheme}, 1 query", 1, peers_forms.search),
+        (f"search {scheme}, 64 queries", 64, peers_forms.search),
+        (f"vecdot {scheme} rows, 1 query", 1, peers_forms.vecdot),
+    ]:
+        yield Job(name, (partial(_embeddings, scheme), partial(_queries, count)), None, forms)
 
 
 CASTS = [
@@ -186,6 +209,7 @@ JOBS = [
         partial(peers_forms.math, "log"),
         tolerance=(1, 0.01),
     ),
+    *(job for scheme in ("q8_0", "fp8-channel", "nvfp4") for job in _search_jobs(scheme)),
 ]
 WITHOUT_PEERS = [
     _job("loss, f32 to bf16", "f32", None, peers_forms.loss),

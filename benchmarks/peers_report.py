@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import cv2
+import faiss
 import matplotlib
 import numpy as np
 import torch
@@ -42,7 +43,7 @@ def describe_machine() -> str:
     packages = ", ".join(f"{p} {version(p)}" for p in ("numpy", "ml_dtypes", "torch", "numkong"))
     return (
         f"{_processor()}, {info['isa']}, {info['threads']} threads; narrowcast {nc.__version__}, "
-        f"{packages}, OpenCV {cv2.__version__}.\n"
+        f"{packages}, OpenCV {cv2.__version__}, faiss {faiss.__version__}.\n"
         "Rates are in 10^9 elements a second. A copy reads and writes as many bytes as the job; "
         "for 2^25 elements, its time is scaled from a copy of 256 MiB."
     )

@@ -18,17 +18,17 @@ vectors /= np.sqrt(nc.vecdot(vectors, vectors))[:, None]
 embeddings, queries = vectors[:ROWS], vectors[ROWS:]
 
 
-def nearest(stored: np.ndarray | nc.Quantized, query: np.ndarray) -> set[int]:
-    return set(np.argsort(nc.vecdot(stored, query))[-BEST:])
+def nearest(stored: np.ndarray | nc.Quantized) -> list[set[int]]:
+    _, indices = nc.search(stored, queries, BEST)
+    return [set(row) for row in indices]
 
 
-truth = [nearest(embeddings, query) for query in queries]
+truth = nearest(embeddings)
 print(f"{'f32':11} {embeddings.nbytes / 1e6:4.1f} MB")
 for scheme in ("q8_0", "fp8-channel", "nvfp4"):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "embeddings.safetensors"
         nc.save(path, nc.quantize(embeddings, scheme))
         stored, megabytes = nc.load(path), path.stat().st_size / 1e6
-    results = (nearest(stored, query) for query in queries)
-    found = sum(len(result & wanted) for result, wanted in zip(results, truth, strict=True))
+    found = sum(len(result & wanted) for result, wanted in zip(nearest(stored), truth, strict=True))
     print(f"{scheme:11} {megabytes:4.1f} MB, finds {found} of the {QUERIES * BEST} neighbours")

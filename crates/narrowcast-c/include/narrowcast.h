@@ -348,6 +348,28 @@ narrowcast_status narrowcast_dequantize(const narrowcast_quantized *quantized,
                                         const narrowcast_view *target,
                                         const narrowcast_options *options);
 
+/* Finds the k rows of a matrix that have the largest dot products with a query, best first. The
+ * scores are those of narrowcast_vecdot. Of equal ones the lower index comes first, and NaN last.
+ *
+ * For one query of the shape [columns], scores and indices have the shape [k]. For queries of the
+ * shape [n, columns] they have [n, k]. The indices are i64. The scores are f32 or f64, or i64 if
+ * both inputs are integers.
+ *
+ * Fails with SHAPE for other shapes, or if k is above the number of rows. Fails with TYPE for other
+ * types, or for rows of a type that f32 does not hold. */
+narrowcast_status narrowcast_search(const narrowcast_view *rows, const narrowcast_view *queries,
+                                    const narrowcast_view *scores, const narrowcast_view *indices,
+                                    const narrowcast_options *options);
+
+/* As narrowcast_search, in the quantized matrix of this shape, which is not decoded first. It also
+ * fails as narrowcast_dequantize does. */
+narrowcast_status narrowcast_search_quantized(const narrowcast_quantized *rows,
+                                              const int64_t shape[2],
+                                              const narrowcast_view *queries,
+                                              const narrowcast_view *scores,
+                                              const narrowcast_view *indices,
+                                              const narrowcast_options *options);
+
 /* A GPU and a queue on it. It holds compiled kernels, so keep it for as long as the queue. */
 typedef struct narrowcast_device narrowcast_device;
 

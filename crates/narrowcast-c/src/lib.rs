@@ -15,6 +15,7 @@ mod elementwise;
 mod options;
 mod quantize;
 mod reduce;
+mod search;
 mod status;
 mod view;
 
@@ -23,6 +24,7 @@ pub use elementwise::*;
 pub use options::Options;
 pub use quantize::*;
 pub use reduce::*;
+pub use search::*;
 pub use status::{Status, narrowcast_error_message};
 pub use view::{SWAPPED, View};
 

@@ -22,14 +22,14 @@ pub struct Quantized {
 }
 
 impl Quantized {
-    unsafe fn read(quantized: *const Self) -> Result<(Self, Scheme)> {
+    pub(crate) unsafe fn read(quantized: *const Self) -> Result<(Self, Scheme)> {
         // SAFETY: the caller's pointers are valid.
         let quantized = *unsafe { quantized.as_ref() }.ok_or_else(|| Error::null("quantized"))?;
         Ok((quantized, codes::scheme(quantized.scheme)?))
     }
 
-    /// The codes and the scales of `whole`.
-    unsafe fn parts(&self, scheme: Scheme, whole: &Array) -> Result<[Array; 2]> {
+    /// The codes and the scales of an array of `shape`.
+    pub(crate) unsafe fn parts(&self, scheme: Scheme, shape: &[usize]) -> Result<[Array; 2]> {
         let part = |data, bytes, layout: Layout, name| match layout.byte_range().len() {
             needed if needed > bytes => Err(Error(
                 Status::Shape,
@@ -38,11 +38,18 @@ impl Quantized {
             // SAFETY: the buffer has that many bytes.
             _ => unsafe { Array::dense(data, layout.dtype(), layout.shape(), name) },
         };
-        let shape = whole.foreign().element_shape();
         Ok([
-            part(self.codes, self.codes_bytes, scheme.codes_layout(&shape)?, "codes")?,
-            part(self.scales, self.scales_bytes, scheme.scales_layout(&shape)?, "scales")?,
+            part(self.codes, self.codes_bytes, scheme.codes_layout(shape)?, "codes")?,
+            part(self.scales, self.scales_bytes, scheme.scales_layout(shape)?, "scales")?,
         ])
+    }
+
+    pub(crate) fn decoder(&self, scheme: Scheme) -> Result<Dequantize> {
+        match self.global_scale {
+            scale if scheme.has_global_scale() => Ok(Dequantize::new(scheme).global_scale(scale)),
+            0.0 | 1.0 => Ok(Dequantize::new(scheme)),
+            _ => Err(Error::argument(format!("{scheme} has no global scale; set it to 1"))),
+        }
     }
 }
 
@@ -85,7 +92,7 @@ pub unsafe extern "C" fn narrowcast_quantize_weighted(
         // SAFETY: the caller's pointers are valid.
         let (buffers, scheme) = unsafe { Quantized::read(quantized) }?;
         // SAFETY: as above.
-        let [codes, scales] = unsafe { buffers.parts(scheme, &source) }?;
+        let [codes, scales] = unsafe { buffers.parts(scheme, &source.foreign().element_shape()) }?;
         if codes.foreign().overlaps(&scales.foreign()) {
             return Err(Error::argument(
                 "the codes and the scales overlap; give each its own memory",
@@ -123,13 +130,8 @@ pub unsafe extern "C" fn narrowcast_dequantize(
         // SAFETY: the caller's pointers are valid.
         let (buffers, scheme) = unsafe { Quantized::read(quantized) }?;
         // SAFETY: as above.
-        let [codes, scales] = unsafe { buffers.parts(scheme, &target) }?;
-        let mut dequantize = configured!(Dequantize::new(scheme), options);
-        if scheme.has_global_scale() {
-            dequantize = dequantize.global_scale(buffers.global_scale);
-        } else if ![0.0, 1.0].contains(&buffers.global_scale) {
-            return Err(Error::argument(format!("{scheme} has no global scale; set it to 1")));
-        }
+        let [codes, scales] = unsafe { buffers.parts(scheme, &target.foreign().element_shape()) }?;
+        let dequantize = configured!(buffers.decoder(scheme)?, options);
         let (codes, scales) =
             (codes.input_apart_from(&[&target])?, scales.input_apart_from(&[&target])?);
         Ok(dequantize.run(&codes, &scales, &mut target.output()?)?)

@@ -97,6 +97,33 @@ static void arithmetic(void) {
     CHECK(out[1] == 76);
 }
 
+static void search(void) {
+    const int64_t shape[] = {3, 2}, two[] = {2}, four[] = {4};
+    float x[] = {1, 0, 0, 6, 2, 2}, weights[] = {1, 0.5F}, best[4] = {0};
+    int64_t places[4] = {0};
+    uint8_t codes[3], scales[3];
+    narrowcast_quantized quantized = {NARROWCAST_MXFP4, 1, NULL, sizeof codes, NULL, sizeof scales};
+    const narrowcast_view rows = dense(x, NARROWCAST_F32, 2, shape),
+                          query = dense(weights, NARROWCAST_F32, 1, two),
+                          scores = dense(best, NARROWCAST_F32, 1, two),
+                          indices = dense(places, NARROWCAST_I64, 1, two),
+                          short_indices = dense(places, NARROWCAST_I32, 1, two),
+                          more_scores = dense(best, NARROWCAST_F32, 1, four),
+                          more_indices = dense(places, NARROWCAST_I64, 1, four);
+    FAILS(narrowcast_search(&rows, &query, &more_scores, &more_indices, NULL), SHAPE, "no more");
+    FAILS(narrowcast_search(&rows, &query, &scores, &short_indices, NULL), TYPE, "i64");
+    CHECK(best[0] == 0);
+    OK(narrowcast_search(&rows, &query, &scores, &indices, NULL));
+    CHECK(best[0] == 3 && best[1] == 3 && places[0] == 1 && places[1] == 2);
+
+    quantized.codes = codes;
+    quantized.scales = scales;
+    OK(narrowcast_quantize(&rows, &quantized, NULL));
+    weights[1] = -1;
+    OK(narrowcast_search_quantized(&quantized, shape, &query, &scores, &indices, NULL));
+    CHECK(best[0] == 1 && best[1] == 0 && places[0] == 0 && places[1] == 2);
+}
+
 static void importance(void) {
     const int64_t shape[] = {32}, shorter[] = {31};
     float x[32], weights[32] = {0}, decoded[32];
@@ -227,6 +254,7 @@ int main(void) {
     arithmetic();
     quantization();
     importance();
+    search();
     dlpack();
     bad_arguments();
     return 0;
