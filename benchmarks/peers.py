@@ -3,8 +3,8 @@
     scripts/benchmark                        everything, as Markdown; draws docs/benchmark.svg
     scripts/benchmark e4m3 --only large      the jobs that match, one table, no chart
 
-Every form that fills an output is first checked to give narrowcast's result. Then all take turns on the same data,
-and the best time of each counts.
+Every form that fills an output is first checked to give narrowcast's result. Then all take turns on
+the same data, and the best time of each counts.
 """
 
 import argparse

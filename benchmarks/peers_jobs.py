@@ -11,7 +11,6 @@ import narrowcast as nc
 import peers_forms
 from peers_forms import FORMATS, Array, Form
 
-
 #: The elements of an embedding.
 WIDTH = 384
 

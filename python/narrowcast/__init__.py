@@ -37,7 +37,7 @@ from ._loss import Loss, loss
 from ._native import __version__ as __version__
 from ._quantize import dequantize, fake_quantize, quantize
 from ._quantized import Quantized
-from ._reduce import amax, mean, sum, vecdot
+from ._reduce import amax, mean, search, sum, vecdot
 from ._store import load, save
 
 __all__ = [
@@ -65,6 +65,7 @@ __all__ = [
     "multiply",
     "quantize",
     "save",
+    "search",
     "sqrt",
     "subtract",
     "sum",

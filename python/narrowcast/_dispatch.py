@@ -6,6 +6,7 @@ Those three have the same functions, except that CUDA has no reductions and no l
 
 import functools
 import operator
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -105,7 +106,7 @@ def reduce(
         raise TypeError("only the first operand of vecdot can be a Quantized; use nc.dequantize")
     backend = _backend(arrays, may_be_cuda=False)
     if isinstance(first, Quantized):
-        b = last if (numbers := python.untyped(last)) is None else _numbers.narrowed(numbers)
+        b = _beside_quantized(last)
         return backend.vecdot_quantized(first, b, _index(axis), dtype, out, options)
     if name == "amax" and (numbers := python.untyped(first)) is not None:
         operands = (python.cast(numbers, "f64"),)
@@ -114,6 +115,34 @@ def reduce(
         return backend.reduce(name, operands, axes, bool(keepdims), dtype, out, options)
 
     return _numbers.call(compute, name, operands, dtype, out)
+
+
+def search(rows: Array, queries: Array, k: int, threads: int | None) -> tuple[Array, Array]:
+    _native.refuse_shrunk(k)
+    try:
+        k = min(operator.index(k), sys.maxsize)
+    except TypeError:
+        raise TypeError(f"k is a whole number of rows, not {k!r}") from None
+    if k < 0:
+        raise ValueError(f"k is a number of rows, so it cannot be {k}")
+    if isinstance(queries, Quantized):
+        raise TypeError("only the rows of a search can be a Quantized; use nc.dequantize")
+    arrays = (*rows._parts, queries) if isinstance(rows, Quantized) else (rows, queries)
+    backend, options = _backend(arrays, may_be_cuda=False), make_options(threads)
+
+    def compute(operands: Sequence[Array], dtype: Format) -> Array:
+        return backend.search(*operands, k, dtype, options)
+
+    found: tuple[Array, Array] = (
+        compute((rows, _beside_quantized(queries)), None)
+        if isinstance(rows, Quantized)
+        else _numbers.call(compute, "vecdot", (rows, queries), None, None)
+    )
+    return found
+
+
+def _beside_quantized(x: Array) -> Array:
+    return x if (numbers := python.untyped(x)) is None else _numbers.narrowed(numbers)
 
 
 def _index(axis: Any) -> int:

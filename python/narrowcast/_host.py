@@ -46,6 +46,18 @@ def vecdot_quantized(
     return _wrap_reduced(result, (q.codes, b)) if out is None else out
 
 
+def search(
+    rows: Array, queries: Array, k: int, dtype: Format, options: Options
+) -> tuple[Array, Array]:
+    if isinstance(rows, Quantized):
+        read, rows = read_parts(rows), rows.codes
+        codes, scaling = read.codes, (read.scales, read.scheme, read.global_scale)
+    else:
+        codes, scaling = unwrap(rows), None
+    scores, indices = _native.search(codes, scaling, unwrap(queries), k, dtype, options)
+    return wrap(scores, (rows, queries)), wrap(indices, (rows, queries))
+
+
 def _wrap_reduced(result: Array, operands: Sequence[Array]) -> Array:
     """As in NumPy, a result without axes is a scalar."""
     return torch.wrap(result) if any(map(torch.owns, operands)) else result[()]

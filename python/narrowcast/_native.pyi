@@ -176,6 +176,14 @@ def vecdot_codes(
     out: Array,
     options: Options,
 ) -> NumpyArray: ...
+def search(
+    rows: NumpyArray,
+    scaling: tuple[NumpyArray, str, float | None] | None,
+    queries: NumpyArray,
+    k: int,
+    dtype: Format,
+    options: Options,
+) -> tuple[NumpyArray, NumpyArray]: ...
 def sum_parts(
     a: NumpyArray, b: NumpyArray | None, axes: Sequence[int], options: Options
 ) -> NumpyArray: ...

@@ -1,5 +1,6 @@
-"""Exact sums, means and dot products, and the largest magnitude."""
+"""Exact sums, means and dot products, the largest magnitude, and the best rows."""
 
+from . import _dispatch
 from ._dispatch import Axis, reduce
 from ._types import Array, Format
 
@@ -104,6 +105,33 @@ def vecdot(
     return reduce(
         "vecdot", (a, b), axis, False, dtype, out, threads, rounding, overflow, seed, offset
     )
+
+
+def search(
+    rows: Array, queries: Array, k: int, *, threads: int | None = None
+) -> tuple[Array, Array]:
+    """The scores and the indices of the `k` rows with the largest dot products, best first.
+
+    The scores are exactly those of `vecdot`. Of equal scores the lower index comes first, and NaN
+    comes last. If there are fewer than `k` rows, the results have them all.
+
+    Args:
+        rows: A `Quantized` matrix, or a matrix of a format that f32 holds.
+        queries: A vector, or a matrix with a query in each row. The results then have such rows.
+        k: How many rows to find for each query.
+        threads: The most threads to use.
+
+    Raises:
+        TypeError: `rows` has a wider format, `queries` is a `Quantized`, or `k` is no integer.
+        ValueError: `rows` is not a matrix, `queries` has another width, or `k` is negative.
+
+    Example:
+        >>> rows = nc.quantize([[1.0, 0.0], [0.0, 6.0], [2.0, 2.0]], "mxfp4")
+        >>> scores, indices = nc.search(rows, [1.0, 0.25], 2)
+        >>> scores.tolist(), indices.tolist()
+        ([2.5, 1.5], [2, 1])
+    """
+    return _dispatch.search(rows, queries, k, threads)
 
 
 def amax(

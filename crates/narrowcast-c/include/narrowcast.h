@@ -352,8 +352,7 @@ narrowcast_status narrowcast_dequantize(const narrowcast_quantized *quantized,
  * scores are those of narrowcast_vecdot. Of equal ones the lower index comes first, and NaN last.
  *
  * For one query of the shape [columns], scores and indices have the shape [k]. For queries of the
- * shape [n, columns] they have [n, k]. The indices are i64. The scores are f32 or f64, or i64 if
- * both inputs are integers.
+ * shape [n, columns] they have [n, k]. The indices are i64. The scores are f32, f64 or i64.
  *
  * Fails with SHAPE for other shapes, or if k is above the number of rows. Fails with TYPE for other
  * types, or for rows of a type that f32 does not hold. */

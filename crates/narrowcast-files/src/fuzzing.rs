@@ -97,6 +97,14 @@ pub fn config(file: &[u8]) -> Result<()> {
     Ok(())
 }
 
+/// An importance matrix in the older form takes no more memory than its bytes.
+pub fn imatrix(file: &[u8]) -> Result<()> {
+    let (entries, _) =
+        read_dat(std::io::Read::take(file, file.len() as u64), Path::new("imatrix.dat"))?;
+    assert!(entries.values().map(|values| size_of_val(&values[..])).sum::<usize>() <= file.len());
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     /// Each sample, and each with one byte of its start replaced, passes the targets' assertions.
@@ -124,12 +132,4 @@ mod tests {
             }
         }
     }
-}
-
-/// An importance matrix in the older form takes no more memory than its bytes.
-pub fn imatrix(file: &[u8]) -> Result<()> {
-    let (entries, _) =
-        read_dat(std::io::Read::take(file, file.len() as u64), Path::new("imatrix.dat"))?;
-    assert!(entries.values().map(|values| size_of_val(&values[..])).sum::<usize>() <= file.len());
-    Ok(())
 }

@@ -20,6 +20,7 @@ mod optim;
 mod options;
 mod quantize;
 mod reduce;
+mod search;
 mod signals;
 mod store;
 mod torch;
@@ -49,6 +50,7 @@ mod native {
             try_dequantize, try_quantize,
         },
         reduce::{merge_parts, reduce, reduced_shape, round_parts, sum_parts, vecdot_codes},
+        search::search,
         store::{load, save},
         torch::{
             may_be_recording, read_tensor, refuse_shrunk, share_tensor, wrap_as_tensor,

@@ -152,7 +152,7 @@ pub fn round_parts<'py>(
     })
 }
 
-fn to_numpy<'py>(py: Python<'py>, tensor: &Tensor) -> Result<Object<'py>> {
+pub fn to_numpy<'py>(py: Python<'py>, tensor: &Tensor) -> Result<Object<'py>> {
     let mut array = Array::empty(py, Element::Number(tensor.dtype()), tensor.shape())?;
     array.write(&mut [])?.as_view_mut().copy_from(tensor)?;
     array.into_numpy()

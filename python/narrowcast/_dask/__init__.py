@@ -3,6 +3,7 @@
 from ._elementwise import cast_loss, elementwise, round_trip
 from ._quantize import dequantize, fake_quantize, quantize, scheme_loss
 from ._reduce import reduce, vecdot_quantized
+from ._search import search
 
 __all__ = [
     "cast_loss",
@@ -13,5 +14,6 @@ __all__ = [
     "reduce",
     "round_trip",
     "scheme_loss",
+    "search",
     "vecdot_quantized",
 ]

@@ -92,6 +92,13 @@ def meta(ndim: int, dtype: Any) -> NumpyArray:
     return np.empty((0,) * ndim, dtype)
 
 
+def boxed(result: object, ndim: int) -> NumpyArray:
+    """A chunk of one object, for results whose size differs between chunks."""
+    box = np.empty((1,) * ndim, object)
+    box[(0,) * ndim] = result
+    return box
+
+
 def sendable(chunk: Array) -> Array:
     """Lets a cluster's worker send a chunk that it has made. Only e5m2 needs that."""
     if chunk.dtype.type is ml_dtypes.float8_e5m2 and "distributed" in sys.modules:

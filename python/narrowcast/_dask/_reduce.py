@@ -155,14 +155,7 @@ def _vecdot_codes_block(
 
 def _parts_of_block(axes: list[int], options: Options, *blocks: Array) -> NumpyArray:
     a, b = unwrap(blocks[0]), unwrap(blocks[1]) if blocks[1:] else None
-    return _boxed(_native.sum_parts(a, b, axes, options), max(x.ndim for x in blocks))
-
-
-def _boxed(parts: NumpyArray, ndim: int) -> NumpyArray:
-    """A chunk of one object, since chunks differ in their number of parts."""
-    box = np.empty((1,) * ndim, object)
-    box[(0,) * ndim] = parts
-    return box
+    return _chunks.boxed(_native.sum_parts(a, b, axes, options), max(x.ndim for x in blocks))
 
 
 def _unchanged(box: NumpyArray, axis: object, keepdims: bool) -> NumpyArray:
@@ -170,7 +163,9 @@ def _unchanged(box: NumpyArray, axis: object, keepdims: bool) -> NumpyArray:
 
 
 def _merge(options: Options, boxes: NumpyArray, axis: object, keepdims: bool) -> NumpyArray:
-    return _boxed(_native.merge_parts(np.concatenate(list(boxes.flat), -1), options), boxes.ndim)
+    return _chunks.boxed(
+        _native.merge_parts(np.concatenate(list(boxes.flat), -1), options), boxes.ndim
+    )
 
 
 def _round_block(

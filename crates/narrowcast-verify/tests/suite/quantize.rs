@@ -1,7 +1,7 @@
 //! Quantizing and dequantizing, in every scheme, rule and mode.
 
 use narrowcast::DType::{self, *};
-use narrowcast::{Dequantize, Isa, Quantize, Rounding, ScaleRule, Scheme, amax};
+use narrowcast::{Dequantize, Isa, Quantize, Rounding, ScaleRule, Scheme, View, amax};
 use narrowcast_verify::oracle::{Place, Value, decode, float, nearest, width};
 
 use crate::levels::agreed;

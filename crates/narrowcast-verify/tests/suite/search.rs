@@ -196,7 +196,7 @@ fn for_each_table(seed: u64, mut check: impl FnMut(&mut Rng, &Rows, &Tensor, &st
 #[test]
 fn the_best_rows_are_those_of_a_sort() {
     for_each_table(1, |rng, rows, queries, name| {
-        rows.check(queries, rng.pick(&[1, 1, 3, 20]), rng.pick(&[F32, F32, F64]), name);
+        rows.check(queries, rng.pick(&[1, 1, 3, 20]), rng.pick(&[F32, F32, F32, F64]), name);
     });
 }
 
@@ -244,6 +244,8 @@ fn queries_beyond_f32_and_whole_scores() {
             Rows::plain(&values, Bf16).check(&queries, 3, dtype, &format!("{size}"));
         }
     }
+    let [values, queries] = Data::Ordinary.draw(&mut rng, [300, 7], 64);
+    Rows::plain(&values, F32).check(&queries, 5, I64, "scores that are rounded to a few integers");
     // Neither f32 nor f64 tells these scores apart, and the last query's saturate.
     let rows = Vec::from_iter((0..200).flat_map(|row| [1, (row % 50) as i8, (row / 100) as i8]));
     let queries = ok(View::new(&[1 << 60, 1, 0, i64::MAX, 0, 1], [2, 3]));
@@ -295,7 +297,7 @@ fn the_corners() {
         assert_eq!(shape(rows, queries, 1).unwrap_err().kind(), ErrorKind::Shape);
     }
     let wide = narrowcast::search(&ok(Tensor::zeros(F64, [2, 1])), &[1f32], 1);
-    let typed = [Bf16, I64].map(|dtype| Search::new(1).dtype(dtype).run(&rows, &[1i8]));
+    let typed = [Bf16, I32].map(|dtype| Search::new(1).dtype(dtype).run(&rows, &[1i8]));
     for refusal in typed.into_iter().chain([wide]) {
         assert_eq!(refusal.unwrap_err().kind(), ErrorKind::Type);
     }

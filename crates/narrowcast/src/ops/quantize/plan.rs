@@ -52,7 +52,7 @@ fn check_device_scheme(scheme: Scheme) -> Result<()> {
     ensure!(
         has_device_kernels(scheme),
         Option,
-        "{scheme} runs only on the CPU; move the arrays there, or use one of {}",
+        "{scheme} runs only on the CPU; run it there, or use one of {}",
         list(device_schemes())
     );
     Ok(())

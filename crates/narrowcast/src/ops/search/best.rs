@@ -122,12 +122,12 @@ impl Best {
 
     /// A number below which every dot product is rounded to a lower score than `product` is.
     fn score_below(&self, product: f64) -> f64 {
-        /// Whole scores are exact within this, and saturate some way beyond it.
-        const EXACT: f64 = (1u64 << 62) as f64;
+        /// Whole scores saturate some way beyond this.
+        const UNSATURATED: f64 = (1u64 << 62) as f64;
         match self.dtype {
             DType::F32 => (product as f32).next_down().into(),
-            DType::I64 if product < -EXACT => f64::NEG_INFINITY,
-            DType::I64 => product.min(EXACT),
+            DType::I64 if product < -UNSATURATED => f64::NEG_INFINITY,
+            DType::I64 => (product.min(UNSATURATED) - 1.0).next_down(),
             _ => product.next_down(),
         }
     }

@@ -69,7 +69,7 @@ impl Search {
         Self { options: Options::default(), k, dtype: DType::F32 }
     }
 
-    /// Sets the type of the scores: f32, which is the default, f64, or i64 for integer operands.
+    /// Sets the type of the scores: f32, which is the default, f64 or i64.
     #[must_use]
     pub fn dtype(self, dtype: DType) -> Self {
         Self { dtype, ..self }
@@ -179,13 +179,10 @@ impl Search {
             "the rows have {columns} elements, so the queries need the shape [{columns}] or \
              [n, {columns}], not {shape:?}"
         );
-        let is_whole = table.scaled.is_none()
-            && !table.codes.dtype().is_float()
-            && !queries.dtype().is_float();
         ensure!(
-            matches!(dtype, DType::F32 | DType::F64) || dtype == DType::I64 && is_whole,
+            matches!(dtype, DType::F32 | DType::F64 | DType::I64),
             Type,
-            "search gives scores in f32 or f64, or in i64 for integers, not in {dtype}"
+            "search gives scores in f32, f64 or i64, not in {dtype}"
         );
         Ok(shape[..shape.len() - 1].to_vec())
     }
