@@ -39,6 +39,9 @@ pub(crate) fn prefetch(address: *const u8) {
 /// The bytes ahead at which a prefetch hides the latency of memory.
 pub(crate) const PREFETCH: isize = 2048;
 
+/// The same for a job that writes little, and so reads much faster.
+pub(crate) const READ_AHEAD: isize = 4 * PREFETCH;
+
 /// Asks for as many lines as `bytes` has, `distance` further on.
 #[inline(always)]
 pub(crate) fn prefetch_ahead(bytes: &[u8], distance: isize) {

@@ -17,8 +17,8 @@ pub(crate) use f16::{narrow_f16, widen_f16};
 pub use isa::Isa;
 pub(crate) use isa::{Token, dispatch};
 pub(crate) use memory::{
-    Input, LINE, Output, PAGE, PREFETCH, StoreFence, Stores, align_stack, load, load_half,
-    load_window, prefetch, prefetch_ahead, window_bytes,
+    Input, LINE, Output, PAGE, PREFETCH, READ_AHEAD, StoreFence, Stores, align_stack, load,
+    load_half, load_window, prefetch, prefetch_ahead, window_bytes,
 };
 pub(crate) use steps::{Braid, INPUTS, MAX_BLOCK, Width, for_each_line, for_each_step};
 pub(crate) use tables::{ByteTable, look_up_bytes, look_up_nibbles, look_up_words};

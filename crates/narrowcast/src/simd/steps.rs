@@ -1,7 +1,7 @@
 //! The order in which a kernel's steps visit memory.
 #![allow(unsafe_code)]
 
-use super::{Input, LINE, Output, PAGE, PREFETCH, prefetch_ahead};
+use super::{Input, LINE, Output, PAGE, PREFETCH, READ_AHEAD, prefetch_ahead};
 
 /// One core gets a third more from memory out of several distant places than out of one.
 const STRANDS: usize = 5;
@@ -67,7 +67,7 @@ pub(crate) fn for_each_line(lines: &[[u8; LINE]], mut visit: impl FnMut(&[u8; LI
         }
     }
     for line in rest {
-        prefetch_ahead(line, 2 * PREFETCH);
+        prefetch_ahead(line, READ_AHEAD);
         visit(line);
     }
 }

@@ -182,6 +182,8 @@ fn sum_rows<S: Simd, T: Terms>(simd: S, adder: &Adder, rows: Rows<'_>, partials:
     let (step, widths) = (S::u8s::LEN, T::widths(adder));
     let whole = rows.terms - rows.terms % step;
     let (nothing, lanes) = (S::f64s::splat(simd, -0.0), S::f64s::from_fn(simd, |lane| lane as f64));
+    // AMD's adders are busy with widening, so the multipliers add.
+    let one = S::f64s::splat(simd, std::hint::black_box(1.0));
     for row in 0..rows.count {
         let inputs = rows.row(row);
         let (mut sums, mut extremes) = ([nothing; 4], Extremes::new(simd));
@@ -193,7 +195,7 @@ fn sum_rows<S: Simd, T: Terms>(simd: S, adder: &Adder, rows: Rows<'_>, partials:
             #[cfg_attr(optimized, inline(always))]
             |_, inputs, _| {
                 let terms = T::load::<S, false>(simd, adder, inputs, Some(&mut extremes));
-                sums = each!(i in 4 => sums[i] + (terms[i] + terms[i + 4]));
+                sums = each!(i in 4 => terms[i].mul_add(one, terms[i + 4]).mul_add(one, sums[i]));
             },
         );
         if whole < rows.terms {

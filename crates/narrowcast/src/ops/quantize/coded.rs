@@ -11,7 +11,7 @@ use crate::exec::reduce::Fetcher;
 use crate::kernel::estimate::{CodedRows, RowCodes, SPARE_SCALES};
 use crate::kernel::scaled::Levels;
 use crate::kernel::{BlockNoise, Kernel, Recipe, SCALE_RUN};
-use crate::simd::{Input, Isa, LINE, PREFETCH, prefetch_ahead};
+use crate::simd::{Input, Isa, LINE, READ_AHEAD, prefetch_ahead};
 use crate::view::Source;
 
 /// Rows in which each value is a code, times any scale, times one factor.
@@ -98,7 +98,7 @@ impl CodedReader<'_> {
         let slack = codes.bytes(columns.wrapping_neg() % isa.vector_bytes());
         let stored = rows.start * items..rows.end * items;
         let input = match levels {
-            None => Input { bytes: self.codes.run(stored, slack), ahead: PREFETCH },
+            None => Input { bytes: self.codes.run(stored, slack), ahead: READ_AHEAD },
             Some(levels) => {
                 self.levels.resize((rows.len() * columns + slack).next_multiple_of(LINE), 0);
                 levels.decode(isa, self.codes.run(stored, 0), &mut self.levels);

@@ -12,7 +12,7 @@ use crate::kernel::sum::{
 };
 use crate::ops::Options;
 use crate::ops::exact::{ExactSum, Rounder, summing_sign};
-use crate::simd::{INPUTS, Input, PREFETCH};
+use crate::simd::{INPUTS, Input, READ_AHEAD};
 use crate::view::Source;
 
 /// A sum that must be exact is made from sums of this many terms, which seldom have to be split.
@@ -123,7 +123,7 @@ impl Worker<'_> {
             let is_shared = source.period().is_some_and(|period| row.is_multiple_of(period));
             let start = patch.results.start * row + patch.terms.start;
             let (len, ahead) =
-                if is_shared && count > 1 { (terms, 0) } else { (count * terms, PREFETCH) };
+                if is_shared && count > 1 { (terms, 0) } else { (count * terms, READ_AHEAD) };
             let bytes = fetcher.run(start..start + len, sums.slack(source, terms));
             rows.inputs[i] = Input { bytes, ahead };
             rows.pitches[i] = if len > terms { source.dtype().bytes(terms) } else { 0 };
