@@ -13,6 +13,8 @@ Each function lists its own exceptions. Any function may also raise MemoryError,
 RuntimeError if the driver fails.
 """
 
+import typing as _typing
+
 from . import _tracing as _tracing
 from ._adapters.torch import from_torch, to_torch
 from ._convert import convert
@@ -74,11 +76,14 @@ __all__ = [
     "vecdot",
 ]
 
+if _typing.TYPE_CHECKING:
+    from . import optim as optim
+else:
 
-def __getattr__(name: str) -> object:
-    """`narrowcast.optim` needs PyTorch, so it is imported at its first use."""
-    if name != "optim":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    import importlib
+    def __getattr__(name: str) -> object:
+        """`narrowcast.optim` needs PyTorch, so it is imported at its first use."""
+        if name != "optim":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        import importlib
 
-    return importlib.import_module(".optim", __name__)
+        return importlib.import_module(".optim", __name__)
