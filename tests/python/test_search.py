@@ -15,7 +15,7 @@ RNG = np.random.default_rng(0)
 # Each row is there twice, so every score has a tie.
 ROWS = np.tile(RNG.standard_normal((150, 256), np.float32), (2, 1))
 ROWS[[7, 200], 3] = np.nan
-QUERIES = RNG.standard_normal((7, 256), np.float32)
+QUERIES = RNG.standard_normal((8, 256), np.float32)
 KINDS = ["q8_0", "nvfp4", "fp8-tensor", "fp8-block", "q4_k", "mxfp6-e2m3", "bf16", "e2m1-packed"]
 
 
@@ -55,6 +55,7 @@ def test_the_scores_have_the_type_of_vecdot():
     for rows, queries in [
         (whole, whole[:3]),
         (whole, whole[:3].tolist()),
+        (whole.tolist(), whole[:3]),
         (whole, QUERIES.astype(np.float64) / 3),
         (stored(ROWS, "bf16"), (QUERIES.astype(np.float64) / 3).tolist()),
         (stored(ROWS, "q8_0"), (QUERIES.astype(np.float64) / 3).tolist()),
@@ -84,11 +85,11 @@ def test_a_mapped_file_is_not_copied(tmp_path):
 @pytest.mark.parametrize("wrap", [np.asarray, da.from_array])
 def test_no_rows_and_bad_calls(wrap):
     rows = wrap(ROWS)
-    assert np.asarray(nc.search(wrap(ROWS[:0]), QUERIES, 3)[0]).shape == (7, 0)
+    assert np.asarray(nc.search(wrap(ROWS[:0]), QUERIES, 3)[0]).shape == (8, 0)
     for arguments, error, message in [
         ((rows, QUERIES[:, :5], 1), ValueError, r"\[256\] or \[n, 256\]"),
         ((stored(rows, "q8_0"), QUERIES[:, :5], 1), ValueError, r"\[256\] or"),
-        ((rows[0], QUERIES, 1), ValueError, "matrix"),
+        ((rows[0], QUERIES, 1), ValueError, r"matrix of rows, not the shape \[256\]"),
         ((rows.astype(np.float64), QUERIES, 1), TypeError, "cast them to f32"),
         ((rows, stored(QUERIES, "q8_0"), 1), TypeError, "dequantize"),
         ((rows, QUERIES, -1), ValueError, "cannot be -1"),

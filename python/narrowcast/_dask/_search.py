@@ -21,19 +21,22 @@ def search(
     """The lazy results. Computing both in one call searches only once."""
     queries = for_graph(queries)
     queries_shape = _chunks.shape_of(_chunks.in_elements(queries, 1))
+    rows = read_parts(rows, is_lazy=True) if isinstance(rows, Quantized) else for_graph(rows)
+    if len(rows.shape) != 2:
+        raise ValueError(
+            f"search needs a matrix of rows, not the shape {list(rows.shape)}; reshape it"
+        )
     # A search of no rows finds the scores' type, and raises now what would fail later.
     if isinstance(rows, Quantized):
-        rows = read_parts(rows, is_lazy=True)
         scheme, few = rows.scheme, rows._one_group()
         _, parts = _quantize.aligned_parts(rows, whole_rows=True)
-        shapes = _native.Scheme(scheme).shapes((0, *rows.shape[1:]))
+        shapes = _native.Scheme(scheme).shapes((0, rows.shape[1]))
         codes, scales = np.empty(shapes[0], few.codes.dtype), np.zeros(shapes[1], few.scales.dtype)
         scaling = (scales, scheme, few.global_scale)
     else:
-        rows, scheme, scaling = for_graph(rows), None, None
-        own = _chunks.in_elements(rows, 1)
-        parts = [_chunks.chunked(rows, (*own[:1], *((sum(axis),) for axis in own[1:])))]
-        codes = np.empty((0, *rows.shape[1:]), rows.dtype)
+        scheme, scaling = None, None
+        parts = [_chunks.chunked(rows, (_chunks.in_elements(rows, 1)[0], rows.shape[1:]))]
+        codes = np.empty((0, rows.shape[1]), rows.dtype)
     blank = np.broadcast_to(np.zeros((), queries.dtype), queries_shape)
     scores, _ = _native.search(codes, scaling, blank, k, dtype, options)
 

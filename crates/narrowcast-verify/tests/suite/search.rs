@@ -1,5 +1,7 @@
 //! Searching, and the dot products that come from estimates, on data that tries their bounds.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use narrowcast::DType::{self, *};
 use narrowcast::{
     Cast, Dequantize, ErrorKind, Isa, Overflow, Reduce, Rounding, Scheme, Search, Tensor, View,
@@ -165,13 +167,13 @@ impl Data {
     }
 }
 
-/// Calls `check` with rows of every type and scheme, each with several kinds of data, and 7 queries.
+/// Calls `check` with rows of every type and scheme, each with several kinds of data, and 8 queries.
 fn for_each_table(seed: u64, mut check: impl FnMut(&mut Rng, &Rows, &Tensor, &str)) {
     let mut rng = Rng::new(seed);
     let dtypes = [F32, Bf16, F16, E4M3, E5M2, E2M1Packed, I8, U8, I16];
     for (dtype, data) in rng.thinned(dtypes.into_iter().flat_map(|x| Data::ALL.map(|y| (x, y)))) {
         let columns = rng.pick(&[2, 30, 64, 130, 258]);
-        let [mut values, queries] = data.draw(&mut rng, [300, 7], columns);
+        let [mut values, queries] = data.draw(&mut rng, [300, 8], columns);
         if dtype.bits() <= 8 || dtype == I16 {
             ok(values.as_slice_mut::<f32>()).iter_mut().for_each(|value| *value *= 60.0);
         }
@@ -183,7 +185,7 @@ fn for_each_table(seed: u64, mut check: impl FnMut(&mut Rng, &Rows, &Tensor, &st
         let fits = |&columns: &usize| scheme.codes_layout([1, columns]).is_ok();
         let columns = [70, 96, 192, 256].into_iter().find(fits).unwrap();
         for data in [Data::NearTies, rng.pick(&Data::ALL), rng.pick(&Data::ALL)] {
-            let [values, queries] = data.draw(&mut rng, [150, 7], columns);
+            let [values, queries] = data.draw(&mut rng, [150, 8], columns);
             let rows = match Scheme::ALL.contains(&scheme) && !rng.one_in(4) {
                 true => Rows::quantized(&values, scheme),
                 false => Rows::of_any_bytes(&mut rng, scheme, [150, columns]),
@@ -228,7 +230,7 @@ fn roundings_that_all_go_one_way() {
     let values =
         [row(32_000.0, 0.45), row(31_999.0, 0.55).repeat(200), row(32_000.0, 0.45)].concat();
     let values = ok(Tensor::new(&values, [202, COLUMNS]));
-    let queries = ok(Tensor::new(&row(200.0, 1.0).repeat(6), [6, COLUMNS]));
+    let queries = ok(Tensor::new(&row(200.0, 1.0).repeat(8), [8, COLUMNS]));
     Rows::plain(&values, F32).check(&queries, 2, F32, "one way");
 }
 
@@ -236,15 +238,15 @@ fn roundings_that_all_go_one_way() {
 fn queries_beyond_f32_and_whole_scores() {
     let mut rng = Rng::new(3);
     for size in [1e-320, 1e-300, 1e300, 1.7e308] {
-        let [values, queries] = Data::Norms.draw(&mut rng, [200, 7], 40);
+        let [values, queries] = Data::Norms.draw(&mut rng, [200, 8], 40);
         let queries =
             Vec::from_iter(bell(&mut rng, queries.len()).into_iter().map(|x| f64::from(x) * size));
-        let queries = ok(Tensor::new(&queries, [7, 40]));
+        let queries = ok(Tensor::new(&queries, [8, 40]));
         for dtype in [F32, F64] {
             Rows::plain(&values, Bf16).check(&queries, 3, dtype, &format!("{size}"));
         }
     }
-    let [values, queries] = Data::Ordinary.draw(&mut rng, [300, 7], 64);
+    let [values, queries] = Data::Ordinary.draw(&mut rng, [300, 8], 64);
     Rows::plain(&values, F32).check(&queries, 5, I64, "scores that are rounded to a few integers");
     // Neither f32 nor f64 tells these scores apart, and the last query's saturate.
     let rows = Vec::from_iter((0..200).flat_map(|row| [1, (row % 50) as i8, (row / 100) as i8]));
@@ -258,7 +260,7 @@ fn queries_beyond_f32_and_whole_scores() {
 #[test]
 fn threads_batches_and_strides() {
     let (mut rng, count) = (Rng::new(4), 70_000 / thinning());
-    let [values, queries] = Data::Ordinary.draw(&mut rng, [count, 7], 64);
+    let [values, queries] = Data::Ordinary.draw(&mut rng, [count, 8], 64);
     for rows in [Rows::quantized(&values, Scheme::Fp8Block), Rows::quantized(&values, Scheme::Q4_1)]
     {
         rows.check(&ok(ok(queries.view().slice(0, ..1, 1)).to_tensor()), 500, F32, "many rows");
@@ -271,6 +273,24 @@ fn threads_batches_and_strides() {
     let search = Search::new(4).isa(Isa::detect());
     let strided = ok(search.run(&ok(stored.view().transpose(0, 1)), &queries));
     assert_eq!(strided.1.as_bytes(), ok(search.run(&values, &queries)).1.as_bytes());
+}
+
+/// Queries are estimated together up to 2^16 columns.
+#[test]
+fn very_long_rows() {
+    for columns in Rng::new(5).thinned([1 << 16, (1 << 16) + 1]) {
+        let [values, queries] = Data::NearTies.draw(&mut Rng::new(5), [5, 8], columns);
+        Rows::plain(&values, Bf16).check(&queries, 2, F32, "long rows");
+    }
+}
+
+/// Every row is kept here, so all the work comes after the pass over the rows.
+#[test]
+fn the_exact_scores_can_be_interrupted() {
+    static ASKED: AtomicUsize = AtomicUsize::new(0);
+    let [values, queries] = Data::Ordinary.draw(&mut Rng::new(6), [1000, 3], 1100);
+    let search = Search::new(1000).threads(1).interrupt_when(|| ASKED.fetch_add(1, Relaxed) > 0);
+    assert_eq!(search.run(&values, &queries).unwrap_err().kind(), ErrorKind::Interrupted);
 }
 
 #[test]

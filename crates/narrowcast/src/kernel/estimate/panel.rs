@@ -1,8 +1,9 @@
 //! Estimates of the dot products of rows with many vectors, in 16-bit integers.
 //!
-//! Each row and each vector is scaled to a length of 32,000 and rounded. By the Cauchy-Schwarz
+//! Each row and each vector is scaled to a Euclidean length of 32,000 and rounded. By the Cauchy-Schwarz
 //! inequality, no dot product then overflows an i32. Rounding moves an element by less than 0.51,
-//! so it moves a dot product of `n` terms by less than `0.51 √n` times the sum of the two lengths.
+//! so it moves a dot product of `n` terms by less than `0.51 √n` times the sum of two lengths: the
+//! row's before rounding, and the vector's after. Up to 2^16 terms, each is within 1% of 32,000.
 
 use fearless_simd::prelude::*;
 
@@ -40,15 +41,15 @@ impl RoundedRows {
         let (units, values) = (&mut self.units[..], self.values.resized(TILE_ROWS * len));
         // Several rows at a time, so that none waits for its square root.
         dispatch!(isa, simd => for first in (0..rows.count).step_by(TILE_ROWS) {
-            let tile = first..rows.count.min(first + TILE_ROWS);
+            let (tile, mut factors) = (first..rows.count.min(first + TILE_ROWS), [0.0; TILE_ROWS]);
             for (row, values) in tile.clone().zip(values.chunks_exact_mut(len)) {
                 // The addend makes up for squares that underflow.
                 let squares = by_kind!(rows.codes, decode(simd, &rows, row, values)) + 1e-30;
-                units[row] = if squares.is_finite() { LENGTH / squares.sqrt() } else { f32::NAN };
+                factors[row - first] = if squares.is_finite() { LENGTH / squares.sqrt() } else { f32::NAN };
             }
             for (row, values) in tile.zip(values.chunks_exact(len)) {
-                round(simd, values, units[row], &mut pairs[row * len / 2..]);
-                units[row] = rows.codes.unit / units[row];
+                round(simd, values, factors[row - first], &mut pairs[row * len / 2..]);
+                units[row] = rows.codes.unit / factors[row - first];
             }
         });
     }
@@ -96,7 +97,7 @@ pub(crate) struct Panel {
 }
 
 impl Panel {
-    /// With longer rows, the length of one could be too far off.
+    /// With more, rounding could move a Euclidean length by 1%.
     pub const MOST_COLUMNS: usize = 1 << 16;
 
     /// Rows come best in multiples of this.

@@ -29,7 +29,7 @@ enum Lanes {
     Doubles,
 }
 
-/// Four products of this and an i8 in the upper half of a word fit an i32.
+/// Four products of this and 256 times an i8 fit an i32.
 const LARGEST_WORD: f64 = 16_383.0;
 
 pub(crate) struct Query {
@@ -97,6 +97,7 @@ impl Query {
             true => CodedRows::plain(rows.codes, rows.input, [rows.count, rows.columns]),
             false => *rows,
         };
+        // Codes of the kind `OTHER` have no useful bound, so their loops return the largest value seen.
         let [seen, largest_scale] = dispatch!(self.isa, simd => {
             let seen = match (lanes, rows.codes.kind) {
                 (Lanes::Words, BYTES) => in_words::<_, BYTES>(simd, rows, multiples, sums),
@@ -112,6 +113,7 @@ impl Query {
             [seen, scales.iter().fold(0, |bits, scale| scale.abs().to_bits().max(bits))]
         })
         .map(|bits| f64::from(f32::from_bits(bits)));
+        // The largest scale applies either within the sums, or to each sum afterwards.
         let [within, later] =
             if scales_later { [1.0, largest_scale] } else { [largest_scale, 1.0] };
         let largest =
@@ -153,7 +155,7 @@ fn in_words<S: Simd, const KIND: Kind>(
 ) -> u32 {
     let step = S::u8s::LEN;
     let multiples = &multiples[..2 * rows.columns.next_multiple_of(step)];
-    // A lane has as many bytes as elements, and takes those of its scale.
+    // Byte `i` of a vector lies in the lane that has element `i`. These pick the bytes of its scale.
     let shift = rows.group.trailing_zeros();
     let scale_bytes = S::u8s::from_fn(simd, |byte| (4 * (byte >> shift) + byte % 4) as u8);
     for_each_row(

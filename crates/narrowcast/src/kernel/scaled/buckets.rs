@@ -1,8 +1,9 @@
 //! Quantizing bf16 to e4m3 without leaving 16-bit lanes.
 //!
-//! Under one scale, the e4m3 code rises eight times within each binade of bf16, always at the same
-//! fractions. Those lie at least eight codes apart, so a bucket of eight codes has at most one. An
-//! addend for each bucket moves that place to a multiple of 16, and a shift then gives the code.
+//! Under one scale, the result rises eight times within each binade of bf16, always at the same
+//! fractions. Those lie at least eight bf16 values apart, so a bucket of eight neighbours has at most
+//! one rise. An addend for each bucket moves that rise to a multiple of 16, and dividing by 16 then
+//! gives the e4m3 code.
 
 use fearless_simd::prelude::*;
 use narrowcast_core::Format;
@@ -22,7 +23,7 @@ const RAISED: u8 = 40;
 #[repr(C, align(32))]
 struct Row {
     addends: [u8; 16],
-    /// What all addends are too large by, twice.
+    /// What all addends are too large by. Two copies make the quickest load.
     excess: [u16; 2],
     scale: f32,
 }
@@ -80,11 +81,13 @@ impl Row {
         const DROPPED: u32 = Format::F64.fraction_bits() - Format::BF16.fraction_bits();
         const REBIAS: u64 = ((Format::F64.bias() - Format::BF16.bias()) as u64) << 7;
         const TWO: i16 = ((Format::E4M3.bias() + 1) << 3) as i16;
-        // The first bf16 whose quotient is beyond each tie from 1 to 2. Those after odd codes go up.
+        // The first bf16 whose quotient rounds to each e4m3 value above 1, up to 2. A tie goes to even.
         let firsts = each!(i in 8 => {
             let tie = f64::from(scale) * ((17 + 2 * i) as f64 / 16.0);
             (((tie.to_bits() - i as u64 % 2) >> DROPPED) + 1 - REBIAS) as i16
         });
+        // Counting the rises up to a bucket's last value gives that value's result. Its addend then
+        // puts the latest rise, or else the bucket's first value, at 16 times that result.
         let mut addends = [0; 16];
         for (addend, last) in addends.iter_mut().zip((7..).step_by(8)) {
             let (mut code, mut since_rise) = (TWO + i16::from(RAISED), 7);
@@ -116,7 +119,7 @@ impl Step for Buckets {
         let values: [S::i16s; 2] = each!(half in 2 => load(simd, bytes, half));
         let [low, high] = each!(half in 2 => {
             let magnitudes = (values[half] & i16::MAX).cast_unsigned();
-            // Both bytes of a lane are looked up, and the upper one gets that of the first bucket.
+            // Both bytes of a lane are looked up, so the upper one must be cleared afterwards.
             let buckets = ((magnitudes >> 3) & 0xf).to_bytes();
             let addends: S::u16s = look_up_nibbles(simd, &rows[half].addends, buckets).bitcast();
             let excess = S::u32s::splat(simd, bytemuck::must_cast(rows[half].excess));

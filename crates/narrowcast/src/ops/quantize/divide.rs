@@ -184,7 +184,8 @@ impl Division {
         let quick = self.quick.as_ref().filter(|_| !is_quotient || are_safe_divisors(isa, scales));
         let limits = self.limit.applies_to_any(isa, scales);
         if let (Some(buckets), Some(quick), false) = (&mut divisors.own_buckets, quick, limits) {
-            // The rows of a band of tiles find their scales still there.
+            // A group keeps its place in the table, so a tile's is filled once. A block has at most
+            // 32 such groups, which fit behind any place in the table's first half.
             let first = self.grouping.groups(range).start % (Buckets::ROWS / 2);
             buckets.fill(isa, first, scales);
             let rows =

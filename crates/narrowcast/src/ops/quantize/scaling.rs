@@ -160,7 +160,7 @@ impl Scaler<'_> {
                 run(&table.instead_of(&self.kernel), &[codes, rows]);
             }
             (_, Some((table, filled))) if scales.len() <= GroupTable::ROWS / 2 && fits() => {
-                // The rows of a band of tiles find their scales still there.
+                // A group keeps its place in the table, so a tile's is filled once.
                 let first = grouping.groups(block).start % (GroupTable::ROWS / 2);
                 let filled = &mut filled[first..][..scales.len()];
                 if filled != scales {

@@ -22,7 +22,7 @@ impl Reduce {
     pub(super) fn gains_by_estimates(arranged: &Arranged<'_>, target: DType) -> bool {
         /// With fewer, preparing the vector takes longer than it saves.
         const FEWEST_ROWS: usize = 16;
-        /// Sums of fewer terms, or of shorter ones, often lie just where rounding turns.
+        /// Sums of fewer terms, or of types with few bits, often lie just where rounding turns.
         const FEWEST_TERMS: usize = 64;
         let (reduction, [rows, vector]) = (arranged.reduction, &arranged.sources[..]) else {
             return false;

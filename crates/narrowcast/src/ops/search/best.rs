@@ -11,7 +11,7 @@ pub(super) struct Match {
     pub row: usize,
     /// The score as `vecdot` writes it, in the first of these bytes.
     pub score: [u8; 8],
-    /// Orders the scores, with NaN first and both zeros equal.
+    /// Orders the scores, with NaN lowest and both zeros equal.
     rank: i64,
     /// The score or a number just below it. It is -∞ for NaN.
     low: f64,
@@ -36,6 +36,7 @@ impl Match {
 }
 
 /// A row whose dot product lies between two bounds.
+#[derive(Clone, Copy)]
 struct Candidate {
     row: usize,
     low: f64,
@@ -96,10 +97,10 @@ impl Best {
     }
 
     /// Takes in what was found among other rows.
-    pub fn merge(&mut self, other: Self) {
+    pub fn merge(&mut self, other: &Self) {
         self.floor = self.floor.max(other.floor);
-        self.candidates.extend(other.candidates);
-        self.matches.extend(other.matches);
+        self.candidates.extend(&other.candidates);
+        self.matches.extend(&other.matches);
     }
 
     /// The best `k`, best first.

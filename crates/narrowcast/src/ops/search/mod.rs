@@ -99,7 +99,7 @@ impl Search {
     ///
     /// # Errors
     ///
-    /// Fails as [`run`](Self::run) does.
+    /// Fails as [`run`](Self::run) does, and for `int8-convrot`, whose codes are rotated.
     pub fn run_quantized(
         &self,
         rows: &Quantized,
@@ -182,7 +182,7 @@ impl Search {
         ensure!(
             matches!(dtype, DType::F32 | DType::F64 | DType::I64),
             Type,
-            "search gives scores in f32, f64 or i64, not in {dtype}"
+            "search gives scores in f32, f64 or i64, not in {dtype}; choose one, or cast the queries"
         );
         Ok(shape[..shape.len() - 1].to_vec())
     }

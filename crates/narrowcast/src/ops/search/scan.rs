@@ -1,7 +1,7 @@
 //! One pass over the rows for a batch of queries.
 
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use super::best::{Best, Match};
 use super::table::Table;
@@ -42,9 +42,14 @@ impl Scan<'_> {
     pub fn run(&self) -> Result<Vec<Vec<Match>>> {
         /// The elements of the rows that a thread takes at a time.
         const CHUNK: usize = 1 << 21;
+        /// The terms of all queries between two chances to interrupt.
+        const TERMS: usize = 1 << 24;
         let (table, count) = (self.table, self.queries.shape()[0]);
         let estimator = self.estimator()?;
-        let chunk = CHUNK.div_ceil(table.columns).next_multiple_of(table.band().unwrap_or(1));
+        let chunk = CHUNK
+            .min(TERMS / count)
+            .div_ceil(table.columns)
+            .next_multiple_of(table.band().unwrap_or(1));
         // The order of rows does not matter, so a chunk continues whichever list is free.
         let free = Mutex::new(Vec::new());
         let lock = || free.lock().unwrap_or_else(PoisonError::into_inner);
@@ -60,21 +65,20 @@ impl Scan<'_> {
                 Ok(())
             },
         )?;
-        exec::in_default_environment(|| {
-            let mut all = Vec::from_iter((0..count).map(|_| Best::new(self.k, self.dtype)));
-            for progress in lock().drain(..) {
-                all.iter_mut().zip(progress.best).for_each(|(all, own)| all.merge(own));
-            }
-            let finish = |(query, best): (usize, Best)| {
-                best.finish(&|rows, matches| self.score(query, rows, matches))
-            };
-            all.into_iter().enumerate().map(finish).collect()
-        })
+        let (parts, found) =
+            (Vec::from_iter(lock().drain(..)), Vec::from_iter((0..count).map(|_| OnceLock::new())));
+        exec::for_each_piece(self.execution, [count, 1], self.k * table.columns, &|queries| {
+            let (query, mut best) = (queries.start, Best::new(self.k, self.dtype));
+            parts.iter().for_each(|part| best.merge(&part.best[query]));
+            _ = found[query].set(best.finish(&|rows, matches| self.score(query, rows, matches))?);
+            Ok(())
+        })?;
+        Ok(found.into_iter().filter_map(OnceLock::into_inner).collect())
     }
 
     fn estimator(&self) -> Result<Estimator> {
         /// For fewer queries, most lanes of a panel would be idle.
-        const FEWEST_TOGETHER: usize = 6;
+        const FEWEST_TOGETHER: usize = 8;
         let (isa, columns) = (self.execution.isa, self.table.columns);
         let values: Vec<f64> = Cast::new().isa(isa).threads(1).to_vec(&self.queries)?;
         let codes = self.table.codes(isa)?;

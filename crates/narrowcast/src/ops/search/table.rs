@@ -56,7 +56,7 @@ impl Table<'_> {
         Ok(coded.map_or(RowCodes::of(DType::F32), |coded| coded.codes))
     }
 
-    /// Calls `work` with what reads the rows, some at a time, and the number of the first of those.
+    /// Calls `work` with a reader for some rows at a time, and with where those lie.
     pub fn read(
         &self,
         execution: Execution,
