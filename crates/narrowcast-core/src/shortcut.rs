@@ -121,7 +121,8 @@ impl Format {
         } else if self.has_zero() {
             (magnitude as f32 * step).to_bits()
         } else {
-            step.to_bits()
+            // E8M0's least value is subnormal in f32, so a conversion might flush it.
+            1 << (F32.fraction_bits() as i32 - 1 + F32.bias() - self.bias())
         };
         f32::from_bits(widened | (self.is_negative(code) as u32) << (F32.bits() - 1))
     }

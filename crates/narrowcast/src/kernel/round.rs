@@ -67,7 +67,13 @@ pub(super) fn to_whole<S: Simd, V: SimdFloat<S, Element: From<f32>>, const N: us
     }
     match rounding {
         Rounding::NearestEven => map!(|value| value.round_ties_even()),
-        Rounding::NearestAway => map!(|value| value.round()),
+        Rounding::NearestAway => {
+            // Without vectors, `round` is the C library's, and MinGW's takes this value up to 1.
+            let step =
+                if size_of::<V::Element>() == 4 { f32::EPSILON } else { f64::EPSILON as f32 };
+            let below_half = V::splat(simd, 0.5.into()) - V::splat(simd, (step / 4.0).into());
+            map!(|value| (value + below_half.copysign(value)).trunc())
+        }
         Rounding::Up => map!(|value| value.ceil()),
         Rounding::Down => map!(|value| value.floor()),
         Rounding::Odd => map!(|value| {
