@@ -48,7 +48,8 @@ pub fn escape(text: &str) -> String {
     escaped
 }
 
-/// JSON itself escapes only the controls below the space.
+/// JSON itself escapes only the controls below the space. On Windows, PowerShell and Python read a
+/// pipe in the local code page, which only ASCII survives.
 struct InertJson;
 
 impl serde_json::ser::Formatter for InertJson {
@@ -57,8 +58,10 @@ impl serde_json::ser::Formatter for InertJson {
         out: &mut W,
         text: &str,
     ) -> io::Result<()> {
-        text.chars().try_for_each(|c| match is_active(c) {
-            true => write!(out, "\\u{:04x}", u32::from(c)),
+        text.chars().try_for_each(|c| match is_active(c) || cfg!(windows) && !c.is_ascii() {
+            true => {
+                c.encode_utf16(&mut [0; 2]).iter().try_for_each(|unit| write!(out, "\\u{unit:04x}"))
+            }
             false => out.write_all(c.encode_utf8(&mut [0; 4]).as_bytes()),
         })
     }

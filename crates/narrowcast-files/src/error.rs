@@ -102,10 +102,18 @@ impl Error {
     }
 
     pub(crate) fn writing(path: &Path, cause: io::Error) -> Self {
-        use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+        use io::ErrorKind::{AlreadyExists, FileTooLarge, QuotaExceeded, StorageFull};
         let advice = match cause.kind() {
             StorageFull | QuotaExceeded | FileTooLarge => {
                 "free some space or write to another disk"
+            }
+            // Every output is written into a new folder.
+            AlreadyExists => {
+                "if two of the input's names differ only in case, rename one, as this disk cannot \
+                 hold both"
+            }
+            _ if crate::disk::may_be_in_use(&cause) => {
+                "close any program that has it open, or write to another place"
             }
             _ => "write to another place",
         };

@@ -28,12 +28,15 @@ mod layout;
 mod loader;
 mod model;
 
+mod disk;
 mod error;
 mod file;
 mod json;
 mod message;
 mod monitor;
+mod names;
 mod serde_with;
+mod shell;
 mod tile;
 
 pub use command::compare::{Compare, Comparison, TensorDifference, Verdict};

@@ -1,14 +1,15 @@
 //! Text for the user in which options stay data, so that each interface spells them its own way.
 
-use std::fmt::{self, Display, Write};
+use std::fmt::{self, Display};
 use std::path::Path;
 
 use crate::serde_with::to_json;
+use crate::shell;
 
 /// How an interface writes an option.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Spelling {
-    /// `--keep "a*"`, safe to paste into a POSIX shell.
+    /// `--keep "a*"`, safe to paste into this system's shells.
     Flags,
     /// `keep="a*"`, safe to paste into Python.
     Keywords,
@@ -79,7 +80,7 @@ impl Piece {
         // A value that starts with a minus would be taken for a flag.
         let with = |flag: Flag, value: &str| {
             let joint = if value.starts_with('-') { '=' } else { ' ' };
-            format!("{}{joint}{}", flag.0, shell_quoted(value))
+            format!("{}{joint}{}", flag.0, shell::quoted(value))
         };
         match self {
             Self::Text(text) => text.clone(),
@@ -96,7 +97,7 @@ impl Piece {
             Self::Command(parts) => {
                 format!("narrowcast convert {}", joined(parts, " ", Self::as_flags))
             }
-            Self::Argument(text) => shell_quoted(text),
+            Self::Argument(text) => shell::quoted(text),
         }
     }
 
@@ -137,27 +138,6 @@ fn joined<T>(items: &[T], separator: &str, spell: impl Fn(&T) -> String) -> Stri
 /// Whether a terminal obeys a character instead of showing it: controls, and what reorders text.
 pub fn is_active(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// One word of a shell's command line. Double quotes are preferred, since Windows knows them too.
-fn shell_quoted(text: &str) -> String {
-    if text.contains(is_active) {
-        let mut quoted = String::from("$'");
-        for c in text.chars() {
-            if is_active(c) || matches!(c, '\'' | '\\') {
-                for byte in c.encode_utf8(&mut [0; 4]).bytes() {
-                    let _ = write!(quoted, "\\{byte:03o}");
-                }
-            } else {
-                quoted.push(c);
-            }
-        }
-        quoted + "'"
-    } else if text.contains(['$', '`', '\\', '"', '!']) {
-        format!("'{}'", text.replace('\'', r"'\''"))
-    } else {
-        format!("\"{text}\"")
-    }
 }
 
 /// An error's or a note's text. It displays with [`Spelling::Flags`].

@@ -13,6 +13,8 @@ MAX_RANK = 64
 DATA = (int, float, list, tuple, range)
 DEFAULTS = _native.make_options(None)
 _DTYPES = frozenset(map(np.dtype, (bool, np.int64, np.uint64, np.float64)))
+# So it is with NumPy 1 on Windows.
+_INT_IS_NARROW = np.asarray(0).dtype == np.int32
 
 
 def unwrap(x: Any) -> NumpyArray:
@@ -20,6 +22,8 @@ def unwrap(x: Any) -> NumpyArray:
     if "torch" in sys.modules:
         x = _without_tensors(x)
     array = np.asarray(x)
+    if _INT_IS_NARROW and array.dtype == np.int32 and _has_python_int(x):
+        return array.astype(np.int64)
     if array.dtype == object or (array.dtype == np.float64 and _has_large(x, array)):
         items = np.asarray(x, dtype=object).ravel().tolist()
         for item in items:
@@ -40,6 +44,12 @@ def _without_tensors(x: Any, depth: int = 0) -> Any:
     if isinstance(x, list | tuple) and depth < MAX_RANK and set(map(type, x)) - {int, float}:
         return [_without_tensors(item, depth + 1) for item in x]
     return x
+
+
+def _has_python_int(x: Any) -> bool:
+    if isinstance(x, list | tuple):
+        return any(map(_has_python_int, x))
+    return isinstance(x, int | range)
 
 
 def _has_large(x: Any, array: NumpyArray) -> bool:

@@ -127,6 +127,7 @@ fn an_input_that_changes_during_a_run_stops_it() {
         let [old, new] = ["model", "next"].map(|folder| scratch.path(folder).join(name));
         let file = std::fs::File::options().write(true).open(&old).unwrap();
         file.set_modified(std::time::UNIX_EPOCH).unwrap();
+        drop(file);
         let job = Convert::new(DType::Bf16).prepare(scratch.path("model"), scratch.path("out"));
         match is_renamed {
             true => std::fs::rename(new, old).unwrap(),

@@ -9,6 +9,7 @@ mod limits;
 mod loaders;
 mod multiply;
 mod npy;
+mod platforms;
 #[cfg(unix)]
 mod private;
 mod recipes;

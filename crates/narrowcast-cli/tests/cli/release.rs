@@ -8,8 +8,9 @@ use crate::support::*;
 
 fn with_release(version: &str) -> Scratch {
     let scratch = Scratch::new();
-    let files =
-        scratch.snapshot(&format!("{}/tests/release-{version}", env!("CARGO_MANIFEST_DIR")));
+    // Under Wine, the path still lacks its drive.
+    let package = std::path::absolute(env!("CARGO_MANIFEST_DIR")).unwrap();
+    let files = scratch.snapshot(&format!("{}/tests/release-{version}", package.display()));
     let files = files.iter().filter(|(_, bytes)| !bytes.is_empty());
     files.for_each(|(name, bytes)| scratch.write(name, bytes));
     scratch

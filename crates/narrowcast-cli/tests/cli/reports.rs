@@ -197,8 +197,9 @@ fn names_cannot_drive_the_terminal() {
     ] {
         let run = scratch.run(line);
         let text = run.stdout + &run.stderr;
+        let letter = if cfg!(windows) && line.ends_with("--json") { r"\u00e9" } else { "é" };
         assert!(
-            text.contains('é') && !text.contains(['\x1b', '\r', '\u{9b}', '\u{202e}']),
+            text.contains(letter) && !text.contains(['\x1b', '\r', '\u{9b}', '\u{202e}']),
             "{text:?}"
         );
     }

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::{Component, Path, PathBuf};
 
 use super::Shard;
+use crate::file::slashed;
 use crate::json::Document;
 use crate::serde_with::to_json;
 use crate::{Error, Result};
@@ -82,7 +83,7 @@ impl Index {
                     });
                     faults.push(fault(
                         &tensor.name,
-                        format!("{:?} holds it, but the index {says}", shard.relative),
+                        format!("{:?} holds it, but the index {says}", slashed(&shard.relative)),
                     ));
                 }
             }

@@ -10,7 +10,7 @@ use crate::container::{self, Container, Source};
 use crate::file::slashed;
 use crate::limits::{self, MAX_PATHS_TO_A_FOLDER};
 use crate::message::{Piece, Remark, message};
-use crate::{Error, Monitor, Result, file};
+use crate::{Error, Monitor, Result, file, names};
 
 /// Folders of other runtimes' copies of a model, and of the tools that downloaded it.
 const LEFT_OUT_FOLDERS: [&str; 6] = ["onnx", "openvino", "coreml", "original", ".git", ".cache"];
@@ -112,6 +112,12 @@ impl Listing {
         let home = home.unwrap_or(&real);
         let entries = fs::read_dir(&folder).map_err(reading)?.map(|entry| Ok(entry?.file_name()));
         let mut entries: Vec<_> = entries.collect::<std::io::Result<_>>().map_err(reading)?;
+        // The config is opened by its usual name, so it must be listed under that.
+        let usual = Path::new(config::FILE_NAME);
+        if let Some(it) = entries.iter_mut().find(|it| names::are_same(&folder, it.as_ref(), usual))
+        {
+            *it = usual.into();
+        }
         entries.sort();
         let names: Vec<_> = entries.iter().map(|name| name.to_string_lossy()).collect();
         let is_read = walk.is_read;
@@ -204,7 +210,7 @@ fn model_name(file: &str) -> String {
 
 /// Whether Finder or Explorer writes a file of this name on its own.
 pub fn is_file_managers(name: &str) -> bool {
-    matches!(name, ".DS_Store" | "Thumbs.db") || name.starts_with("._")
+    matches!(name, ".DS_Store" | "Thumbs.db" | "desktop.ini") || name.starts_with("._")
 }
 
 pub fn is_weights_or_index(name: &str) -> bool {

@@ -38,6 +38,7 @@ use crate::json::Document;
 use crate::layout::{Assembly, Context, Weight};
 use crate::limits::{self, MAX_TENSORS};
 use crate::message::{Flag, message};
+use crate::names::{self, folded};
 use crate::{Error, ErrorKind, Monitor, Result};
 
 /// A file or a folder.
@@ -281,7 +282,13 @@ impl Checkpoint {
         }
         let indexes: HashMap<_, _> =
             listing.indexes.iter().map(|index| (family(index), index)).collect();
-        for relative in listing.weights.iter().filter(|path| !indexed.contains(*path)) {
+        // An index may spell a shard in another case than a disk that ignores case does.
+        let spellings: HashMap<_, _> = indexed.iter().map(|path| (folded(path), path)).collect();
+        let is_indexed = |path: &PathBuf| {
+            indexed.contains(path)
+                || spellings.get(&folded(path)).is_some_and(|it| names::are_same(root, it, path))
+        };
+        for relative in listing.weights.iter().filter(|path| !is_indexed(path)) {
             faults.extend(
                 unindexed_fault(relative, indexes.get(&family(relative)).copied())
                     .map(|fault| Error::malformed(fault).in_file(&root.join(relative))),
@@ -324,8 +331,8 @@ impl Checkpoint {
             models.push(model);
         }
         let mut listing = listing;
-        listing.side_files.retain(|path| !indexed.contains(path));
-        listing.left_out.retain(|path| !indexed.contains(path));
+        listing.side_files.retain(|path| !is_indexed(path));
+        listing.left_out.retain(|path| !is_indexed(path));
         Ok(Self { path: root.to_owned(), container, models, listing: Some(listing), faults })
     }
 }
@@ -353,7 +360,7 @@ fn family(path: &Path) -> (Option<&Path>, String) {
 fn unindexed_fault(relative: &Path, index: Option<&PathBuf>) -> Option<String> {
     let name = relative.file_name()?.to_string_lossy();
     let numbered = listing::is_numbered(&name);
-    match index {
+    match index.map(|index| slashed(index)) {
         Some(index) if numbered => {
             Some(format!("{index:?} does not list this shard; remove whichever is stale"))
         }

@@ -15,12 +15,12 @@ use super::write::headers::{self, Headers};
 use super::write::losses;
 use super::write::task::Outcome;
 use super::{Convert, ConvertDevice, Target};
-use crate::command::output::{self, Destination, Shape, Staging};
+use crate::command::output::{Destination, Shape, Staging};
 use crate::command::pipeline::Machine;
 use crate::file::{self, slashed, within};
 use crate::message::Remark;
 use crate::model::Listing;
-use crate::{Error, Result};
+use crate::{Error, Result, disk};
 
 /// A side file is copied in pieces of this size, so that a large one can be interrupted.
 const COPY_BYTES: u64 = 64 << 20;
@@ -220,7 +220,7 @@ impl Conversion {
         if let (Some(staging), Some(seal)) = (&self.staging, self.plan.route.output.writing().seal)
         {
             let file = fs::File::options().read(true).write(true).open(staging.path());
-            file.and_then(|file| seal(&file).and_then(|()| file.sync_all()))
+            file.and_then(|file| seal(&file).and_then(|()| disk::sync(&file)))
                 .map_err(|cause| Error::writing(&self.target, cause))?;
         }
         self.machine.monitor.check()?;
@@ -273,13 +273,13 @@ impl Conversion {
                 self.machine.monitor.check()?;
             }
             source.check(&file)?;
-            copy.sync_all().map_err(|cause| writing(path, cause))?;
+            disk::sync(&copy).map_err(|cause| writing(path, cause))?;
         }
         for path in listing.folders.iter().rev() {
             fs::create_dir_all(root.join(path)).map_err(|cause| writing(path, cause))?;
-            output::sync_folder(&root.join(path));
+            disk::sync_folder(&root.join(path));
         }
-        output::sync_folder(root);
+        disk::sync_folder(root);
         Ok(())
     }
 }

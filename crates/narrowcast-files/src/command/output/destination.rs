@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::privacy::restrict;
-use crate::file::parent;
+use crate::file::{parent, slashed};
 use crate::message::{Flag, Message, message};
 use crate::model::listing;
+use crate::names::{self, lies_in};
 use crate::{Error, ErrorKind, Result};
 
 /// What an output is.
@@ -47,6 +48,9 @@ impl Destination {
                 ErrorKind::Option,
                 "this names a folder, but the output is a file; end the path with the file's name",
             );
+        }
+        if let Some(fault) = name.filter(|_| cfg!(windows)).and_then(names::fault_on_windows) {
+            return refuse(ErrorKind::Option, &format!("{fault}; choose another name"));
         }
         let Some(holder) = parent(target).canonicalize().ok().filter(|path| path.is_dir()) else {
             return refuse(
@@ -137,7 +141,7 @@ impl Destination {
                     message![
                         "this folder is not just a checkpoint, so ",
                         Flag::FORCE,
-                        format!(" spares it: the output lacks {entry:?}; "),
+                        format!(" spares it: the output lacks {:?}; ", slashed(&entry)),
                         "move that away, or choose another name",
                     ]
                 })
@@ -152,11 +156,6 @@ impl Destination {
         };
         Ok(reason.or_else(|| (!self.force).then(unforced)))
     }
-}
-
-/// Whether `path` is or lies below `other`, once links are followed.
-fn lies_in(path: &Path, other: &Path) -> bool {
-    matches!((path.canonicalize(), other.canonicalize()), (Ok(path), Ok(other)) if path.starts_with(&other))
 }
 
 /// The first entry below `root/folder` that `entries` have nothing in place of. Weights stand in

@@ -8,18 +8,14 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
-use tempfile::{TempDir, TempPath};
+use tempfile::TempDir;
 
 pub use self::destination::{Destination, Shape};
-use crate::Result;
 use crate::file::parent;
+use crate::names::folded;
+use crate::{Result, disk};
 
 const LOCK: &str = "lock";
-
-/// Makes the names in a folder durable. Not every system can, and the data is synced already.
-pub fn sync_folder(folder: &Path) {
-    let _ = File::open(folder).and_then(|folder| folder.sync_all());
-}
 
 /// The hidden folder in which an output is built. Dropping it removes everything in it.
 #[derive(Debug)]
@@ -43,7 +39,7 @@ impl Staging {
             let unnamed = folder.path().join("unlocked");
             let lock = File::create(&unnamed)?;
             if lock.try_lock().is_ok() {
-                fs::rename(unnamed, folder.path().join(LOCK))?;
+                disk::rename(&unnamed, &folder.path().join(LOCK))?;
             }
             Ok((lock, folder))
         };
@@ -62,16 +58,16 @@ impl Staging {
         self.destination.keep_private(&new);
         // Much may have been put there while the output was written.
         let moved = match self.destination.check()? {
-            false => rename_unless_taken(&new, target),
+            false => disk::rename_unless_taken(&new, target),
             // Only a file can be renamed over another.
             true if new.is_dir() => {
                 let old = self.folder.path().join("old");
-                fs::rename(target, &old).and_then(|()| {
-                    fs::rename(&new, target)
-                        .or_else(|cause| fs::rename(&old, target).and(Err(cause)))
+                disk::rename(target, &old).and_then(|()| {
+                    disk::rename(&new, target)
+                        .or_else(|cause| disk::rename(&old, target).and(Err(cause)))
                 })
             }
-            true => fs::rename(&new, target),
+            true => disk::rename(&new, target),
         };
         if let Err(cause) = moved {
             // Another run may have taken the place since the check.
@@ -81,21 +77,9 @@ impl Staging {
             );
             return if is_taken { self.commit() } else { Err(self.destination.writing(cause)) };
         }
-        sync_folder(parent(target));
+        disk::sync_folder(parent(target));
         Ok(())
     }
-}
-
-/// Fails with `AlreadyExists` instead of replacing anything.
-fn rename_unless_taken(from: &Path, to: &Path) -> io::Result<()> {
-    let mut from = TempPath::try_from_path(from)?;
-    from.disable_cleanup(true);
-    let Err(failure) = from.persist_noclobber(to) else { return Ok(()) };
-    if failure.error.kind() == io::ErrorKind::AlreadyExists {
-        return Err(failure.error);
-    }
-    // Some network file systems have only this rename. It too spares a folder with contents.
-    fs::rename(&failure.path, to)
 }
 
 /// Removes what killed runs left while they built the same output.
@@ -106,7 +90,7 @@ fn remove_abandoned(parent: &Path, prefix: &str) {
             lock.is_file()
                 && File::options().write(true).open(&lock).is_ok_and(|lock| lock.try_lock().is_ok())
         };
-        if entry.file_name().to_string_lossy().starts_with(prefix) && unlocked() {
+        if folded(entry.file_name()).starts_with(&folded(prefix)) && unlocked() {
             let _ = fs::remove_dir_all(entry.path());
         }
     }
@@ -131,7 +115,7 @@ impl OutputFile {
     /// Syncs the file and moves it into place.
     pub fn commit(self) -> Result<()> {
         let file = self.writer.into_inner().map_err(io::IntoInnerError::into_error);
-        file.and_then(|file| file.sync_all())
+        file.and_then(|file| disk::sync(&file))
             .map_err(|cause| self.staging.destination.writing(cause))?;
         self.staging.commit()
     }

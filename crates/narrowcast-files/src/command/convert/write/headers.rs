@@ -8,7 +8,7 @@ use super::step::Step;
 use crate::command::convert::plan::{PlannedModel, PlannedShard};
 use crate::container::{Container, Entry, Output};
 use crate::file::{self, within};
-use crate::{Error, Monitor, Result};
+use crate::{Error, Monitor, Result, disk};
 
 pub struct Headers<'a> {
     pub container: &'static Container,
@@ -89,7 +89,7 @@ impl Headers<'_> {
         let written = self.create(relative).and_then(|mut file| {
             write(&mut file)?;
             self.bytes += file.position;
-            file.finish(File::sync_all)
+            file.finish(disk::sync)
         });
         written.map_err(|cause| Error::writing(&self.target.join(relative), cause))
     }

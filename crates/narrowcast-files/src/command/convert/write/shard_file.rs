@@ -11,7 +11,7 @@ use narrowcast::DType;
 
 use crate::container::reader::bytes_of;
 use crate::tile::Tile;
-use crate::{Error, Result, file};
+use crate::{Error, Result, disk, file};
 
 /// The disk starts on the output after this many bytes, instead of at the end.
 const SYNC_BYTES: usize = 8 << 20;
@@ -52,12 +52,13 @@ impl<'a> ShardFile<'a> {
         let file = open(staged).map_err(writing)?;
         let (sync, requests) = mpsc::sync_channel(1);
         let filled = thread::scope(|scope| {
-            let syncer = scope.spawn(|| requests.into_iter().try_for_each(|()| file.sync_data()));
+            let syncer =
+                scope.spawn(|| requests.into_iter().try_for_each(|()| disk::sync_data(&file)));
             let filled = fill(&Self { staged, shown, written: AtomicUsize::new(0), sync })?;
             syncer.join().expect("syncing does not panic").map_err(writing)?;
             Ok::<_, Error>(filled)
         })?;
-        file.sync_all().map_err(writing)?;
+        disk::sync(&file).map_err(writing)?;
         Ok(filled)
     }
 
