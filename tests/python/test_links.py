@@ -41,3 +41,9 @@ def test_a_missing_file_or_heading_is_found(tmp_path):
         "[1](a.md#what-ab-costs) [2](#what-ab-costs) [3](b.md) [4](a.md#cost) [5](#comment)\n"
     )
     assert list(broken_links(page)) == ["b.md", "a.md#cost", "#comment"]
+
+
+def test_the_packages_description_has_no_relative_link():
+    """A package index has none of the files."""
+    name = re.search(r'^readme = "(.*)"', (ROOT / "pyproject.toml").read_text(), re.MULTILINE)[1]
+    assert not re.search(r"\]\((?!\w+:)", prose(ROOT / name))
