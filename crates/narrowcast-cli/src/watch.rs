@@ -9,8 +9,6 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use narrowcast_files::Monitor;
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::flag;
 
 use crate::Result;
 
@@ -27,16 +25,41 @@ struct Signals {
 }
 
 impl Signals {
+    #[cfg(unix)]
     fn install() -> io::Result<Self> {
+        use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+        use signal_hook::flag;
+
         let signals = Self::default();
         for signal in [SIGINT, SIGTERM].into_iter().chain(hangup()) {
             flag::register(signal, signals.interrupted.clone())?;
             flag::register_conditional_default(signal, signals.idle.clone())?;
         }
         // A write past the file size limit then fails like one to a full disk, and does not kill.
-        #[cfg(unix)]
-        flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
+        flag::register(SIGXFSZ, Arc::default())?;
         Ok(signals)
+    }
+
+    /// The console's own events, which include Ctrl-Break. signal-hook's way crashes under Wine.
+    #[cfg(windows)]
+    #[expect(unsafe_code, reason = "only the system tells of the console's events")]
+    fn install() -> io::Result<Self> {
+        type Handler = extern "system" fn(u32) -> i32;
+        #[link(name = "kernel32")]
+        unsafe extern "system" {
+            fn SetConsoleCtrlHandler(handler: Handler, add: i32) -> i32;
+        }
+        /// Runs on a thread of its own. The process ends unless it returns 1.
+        extern "system" fn handle(_event: u32) -> i32 {
+            let Ok(signals) = &*SIGNALS else { return 0 };
+            signals.interrupted.store(true, Relaxed);
+            (!signals.idle.load(Relaxed)).into()
+        }
+        // SAFETY: the handler has the system's signature, and lasts as long as the process.
+        match unsafe { SetConsoleCtrlHandler(handle, 1) } {
+            0 => Err(io::Error::last_os_error()),
+            _ => Ok(Self::default()),
+        }
     }
 }
 
@@ -51,11 +74,6 @@ fn hangup() -> Option<i32> {
         old.sa_sigaction
     };
     (handler != libc::SIG_IGN).then_some(libc::SIGHUP)
-}
-
-#[cfg(not(unix))]
-fn hangup() -> Option<i32> {
-    None
 }
 
 /// Runs `work`. Ctrl-C, SIGTERM or SIGHUP cancels its monitor, and a terminal gets a progress bar.
