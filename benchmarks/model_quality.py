@@ -21,10 +21,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RECIPES = [
-    *(f"--to {scheme}" for scheme in ["int8-channel", "fp8-tensor", "fp8-channel", "fp8-block"]),
-    "--to mxfp8",
-    "--to mxfp4 --scale-rule even",
-    "--to mxfp4 --imatrix none",
+    *(f"--to {scheme}" for scheme in ["int8-channel", "fp8-tensor", "fp8-channel", "mxfp8"]),
     "--to mxfp4",
     "--to int4 --imatrix none",
     "--to int4",
