@@ -59,13 +59,16 @@ pub fn costs(
             Ok(())
         },
     )?;
-    // Where the probe has put a price on the others, a weight that it never met counts as much as they do.
     let is_priced =
         |matrix: &MatrixOf| findings.of(matrix).is_some_and(|own| !own.column_costs.is_empty());
-    let dearest = |position: usize| costs[position].iter().copied().fold(0.0, f64::max);
     let mut positions =
         Vec::from_iter(matrices.iter().map(|(position, matrix)| (*position, is_priced(matrix))));
     positions.dedup();
+    for &(at, _) in positions.iter().filter(|(_, is_priced)| *is_priced) {
+        temper(&mut costs[at], subject.weights[at].len());
+    }
+    // Where the probe has put a price on the others, a weight that it never met counts as much as they do.
+    let dearest = |position: usize| costs[position].iter().copied().fold(0.0, f64::max);
     let [priced, unpriced] = [true, false].map(|wanted| {
         let own = positions.iter().filter(|(_, is_priced)| *is_priced == wanted);
         let (cost, len) = own.fold((0.0, 0.0), |sum, &(at, _)| {
@@ -79,6 +82,16 @@ pub fn costs(
             .for_each(|&(at, _)| costs[at].iter_mut().for_each(|cost| *cost *= priced / unpriced));
     }
     Ok(costs)
+}
+
+/// Takes the square root of how much one of `len` elements matters, as the finest scheme's cost shows it.
+///
+/// Random tokens have no context to follow, so the probe finds the middle layers far less needed than
+/// real text does. Trusting it fully would leave them two bits.
+fn temper(costs: &mut [f64], len: usize) {
+    if let Some(finest) = costs.iter().copied().filter(|&cost| cost > 0.0).reduce(f64::min) {
+        costs.iter_mut().for_each(|cost| *cost /= (finest / len as f64).sqrt());
+    }
 }
 
 struct Sample {
@@ -151,4 +164,15 @@ fn rows(all: usize, shares: &[f32], count: usize) -> Vec<usize> {
         row
     };
     (0..count).map(next).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_weight_that_matters_a_hundred_times_as_much_counts_ten_times() {
+        let [mut small, mut large] = [[64.0, 4.0, 0.0], [25_600.0, 1600.0, 0.0]];
+        super::temper(&mut small, 4);
+        super::temper(&mut large, 16);
+        assert_eq!([small, large], [[64.0, 4.0, 0.0], [2560.0, 160.0, 0.0]]);
+    }
 }
