@@ -28,7 +28,9 @@ impl Reduce {
             return false;
         };
         let is_long_float = |dtype: DType| dtype.is_float() && (16..=32).contains(&dtype.bits());
-        reduction.order == Order::Rows
+        // Two factors of one 16-bit type have a quicker kernel of their own.
+        (rows.dtype() != vector.dtype() || rows.dtype() == DType::F32)
+            && reduction.order == Order::Rows
             && reduction.results >= FEWEST_ROWS
             && (FEWEST_TERMS..=ROW_TERMS).contains(&reduction.terms)
             && vector.period().is_some_and(|period| reduction.terms.is_multiple_of(period))
