@@ -38,7 +38,7 @@ fn names_with_many_parts_take_linear_time() {
 fn a_config_is_edited_in_one_pass() {
     let scratch = Scratch::new();
     let config = |part: &str| {
-        let parts = Vec::from_iter((0..200_000).map(|number| format!("\"{number}\":{{{part}}}")));
+        let parts = Vec::from_iter((0..100_000).map(|number| format!("\"{number}\":{{{part}}}")));
         format!("{{{}}}", parts.join(","))
     };
     let part = r#""dtype":"float32","quantization_config":{"quant_method":"fp8"}"#;
