@@ -49,6 +49,7 @@ __all__ = [
     "run_command",
     "run_task",
     "save",
+    "search",
     "share_tensor",
     "sum_parts",
     "try_apply",

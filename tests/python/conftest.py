@@ -1,4 +1,6 @@
+import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -16,8 +18,8 @@ def cluster():
     from distributed import Client, LocalCluster
 
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
-    with (
-        LocalCluster(n_workers=2, processes=True, **options) as workers,
-        Client(workers, set_as_default=False) as client,
-    ):
+    # Starting the workers sets OMP_NUM_THREADS in this process too, where later tests would see it.
+    with mock.patch.dict(os.environ):
+        workers = LocalCluster(n_workers=2, processes=True, **options)
+    with workers, Client(workers, set_as_default=False) as client:
         yield client

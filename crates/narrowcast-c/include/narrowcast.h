@@ -360,11 +360,10 @@ narrowcast_status narrowcast_search(const narrowcast_view *rows, const narrowcas
                                     const narrowcast_view *scores, const narrowcast_view *indices,
                                     const narrowcast_options *options);
 
-/* As narrowcast_search, in the quantized matrix of this shape, which is not decoded first. It also
+/* As narrowcast_search, in a quantized matrix, whose shape has two lengths. It also
  * fails as narrowcast_dequantize does. */
 narrowcast_status narrowcast_search_quantized(const narrowcast_quantized *rows,
-                                              const int64_t shape[2],
-                                              const narrowcast_view *queries,
+                                              const int64_t *shape, const narrowcast_view *queries,
                                               const narrowcast_view *scores,
                                               const narrowcast_view *indices,
                                               const narrowcast_options *options);
