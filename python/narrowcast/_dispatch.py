@@ -210,15 +210,15 @@ def fake_quantize(
     offset: int,
     tile: Tile | None,
 ) -> Array:
-    backend, scaling = _backend((x,), out), (scale_rule, amax, scale_dtype, importance)
+    backend, scale_options = _backend((x,), out), (scale_rule, amax, scale_dtype, importance)
     if is_scheme(scheme):
         options = make_options(threads, rounding, "standard", seed, offset, tile, (x,))
-        method = _read_method(scheme, *scaling)
+        method = _read_method(scheme, *scale_options)
         return _passing_gradient(
             x, out, lambda x: backend.fake_quantize(x, method, amax, dtype, out, options)
         )
     narrow = _float_format(scheme)
-    _refuse_scaling(narrow, scaling)
+    _refuse_scale_options(narrow, scale_options)
     options = make_options(threads, rounding, "saturate", seed, offset, tile, (x,))
     return _passing_gradient(x, out, lambda x: backend.round_trip(x, narrow, dtype, out, options))
 
@@ -226,18 +226,19 @@ def fake_quantize(
 def loss(
     x: Array,
     dtype: Format,
-    scaling: tuple[str | None, float | None, Format, Array],
+    scale_options: tuple[str | None, float | None, Format, Array],
     overflow: str,
     options: Options,
 ) -> Loss:
     backend = _backend((x,), may_be_cuda=False)
     if not is_scheme(dtype):
-        _refuse_scaling(dtype, scaling)
+        _refuse_scale_options(dtype, scale_options)
         report: Loss = backend.cast_loss(x, dtype, options)
     elif overflow.lower() != "standard":
         raise ValueError(f"{dtype} always saturates its elements; omit overflow")
     else:
-        report = backend.scheme_loss(x, _read_method(dtype, *scaling), scaling[1], options)
+        method, amax = _read_method(dtype, *scale_options), scale_options[1]
+        report = backend.scheme_loss(x, method, amax, options)
     return report
 
 
@@ -265,8 +266,8 @@ def _float_format(given: Format) -> str:
     return name
 
 
-def _refuse_scaling(dtype: Format, scaling: Iterable[object]) -> None:
-    if any(option is not None for option in scaling):
+def _refuse_scale_options(dtype: Format, scale_options: Iterable[object]) -> None:
+    if any(option is not None for option in scale_options):
         raise ValueError(f"{dtype} is not a scheme, so it has no scales; omit their options")
 
 

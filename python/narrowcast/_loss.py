@@ -104,5 +104,5 @@ def loss(
         0.375
     """
     options = _native.make_options(threads, rounding, overflow, seed, offset, tile, (x,))
-    scaling = (scale_rule, amax, scale_dtype, importance)
-    return Loss(_dispatch.loss(x, dtype, scaling, overflow, options))
+    scale_options = (scale_rule, amax, scale_dtype, importance)
+    return Loss(_dispatch.loss(x, dtype, scale_options, overflow, options))

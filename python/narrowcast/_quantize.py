@@ -89,9 +89,9 @@ def fake_quantize(
         >>> nc.fake_quantize([-2.375, -0.625], "mxfp4").tolist()
         [-2.0, -0.5]
     """
-    scaling = (scale_rule, amax, scale_dtype, importance)
+    scale_options = (scale_rule, amax, scale_dtype, importance)
     return _dispatch.fake_quantize(
-        x, scheme, *scaling, dtype, out, threads, rounding, seed, offset, tile
+        x, scheme, *scale_options, dtype, out, threads, rounding, seed, offset, tile
     )
 
 

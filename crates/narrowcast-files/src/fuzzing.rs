@@ -5,11 +5,11 @@ use narrowcast::{DType, Scheme};
 
 use crate::command::convert::read_dat;
 use crate::container::{self, Container, Entry, Hints, Input, Output, Source};
+use crate::convention::{self, Assembly, AssemblyContext, Weight};
 use crate::json::Document;
-use crate::layout::{self, Assembly, Context, Weight};
 use crate::model::config::Config;
 use crate::model::index::Index;
-use crate::model::quantized::{Extras, Layer, Quantized};
+use crate::model::quantized::{Extras, Layer, QuantizedLayers};
 use crate::{Monitor, Result};
 
 /// An accepted file, of the container that `name` stands for, must hold its tensors. A file whose
@@ -57,8 +57,11 @@ pub fn container(name: &str, file: &[u8]) -> Result<()> {
         }
     }
 
-    let context =
-        Context { is_declared_quantized: false, plain_type: None, monitor: &Monitor::new() };
+    let context = AssemblyContext {
+        is_declared_quantized: false,
+        plain_type: None,
+        monitor: &Monitor::new(),
+    };
     for weight in Assembly::new(&[&header], context)?.weights(header.tensors.into_iter()) {
         Weight::tiling(&[&weight], None, 0).count();
     }
@@ -90,8 +93,9 @@ pub fn config(file: &[u8]) -> Result<()> {
     let (module, scheme) = ("q_proj", Some(Scheme::Mxfp4));
     let role = architecture.role(module);
     let layer = Layer { module, position: 0, role, scheme, is_usual: true, columns: 32 };
-    let declaration = Quantized::new(&architecture, vec![layer]).declaration(&Extras::default());
-    config.set_quantization(&layout::compressed_tensors::declare(&declaration))?;
+    let declaration =
+        QuantizedLayers::new(&architecture, vec![layer]).declaration(&Extras::default());
+    config.set_quantization(&convention::compressed_tensors::declare(&declaration))?;
     let again = parse(config.0.text().into()).expect("our own config");
     assert_eq!((again.dtype()?, again.is_quantized()?), (Some(DType::Bf16), true));
     Ok(())

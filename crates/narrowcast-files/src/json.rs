@@ -63,7 +63,7 @@ pub struct Document {
 
 /// One key of an object and the place of its value. An edit outdates the members after it.
 #[derive(Clone, Debug)]
-pub struct Member {
+pub struct JsonMember {
     pub key: String,
     pub value: Range<usize>,
     /// Just after the previous value, or the opening brace.
@@ -108,11 +108,11 @@ impl Document {
         self.strict()[value.clone()].starts_with('{')
     }
 
-    pub fn members(&self, object: &Range<usize>) -> Result<Vec<Member>> {
-        let mut members = Vec::<Member>::new();
+    pub fn members(&self, object: &Range<usize>) -> Result<Vec<JsonMember>> {
+        let mut members = Vec::<JsonMember>::new();
         each_member(&self.strict()[object.clone()], |key, value| {
             let start = members.last().map_or(object.start + 1, |last| last.value.end);
-            members.push(Member { key, value: self.span(value), start });
+            members.push(JsonMember { key, value: self.span(value), start });
             Ok(())
         })
         .map_err(|error| error.in_file(&self.path))?;
@@ -167,7 +167,7 @@ impl Document {
     }
 
     /// Removes members, which are in order, each with one of the commas beside it.
-    pub fn remove(&mut self, members: &[Member]) {
+    pub fn remove(&mut self, members: &[JsonMember]) {
         let mut edits = Vec::<(Range<usize>, &str)>::new();
         for member in members {
             // The comma before a member is gone if all the members before it are.

@@ -21,10 +21,10 @@
 #[cfg(target_endian = "big")]
 compile_error!("narrowcast-files writes memory as it is, and safetensors is little-endian");
 
-// Each layer uses only those before it: container, layout, model, loader, command.
+// Each layer uses only those before it: container, convention, model, loader, command.
 mod command;
 mod container;
-mod layout;
+mod convention;
 mod loader;
 mod model;
 

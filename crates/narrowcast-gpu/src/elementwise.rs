@@ -5,7 +5,7 @@ use narrowcast::{Arithmetic, Cast, Fma, Layout, Math, Multiply};
 
 use crate::launch::{Operation, Work};
 use crate::nest::{A, Nest};
-use crate::task::{Formula, Task};
+use crate::spec::{Formula, KernelSpec};
 use crate::{Device, DeviceTensor, Error, ErrorKind, Result};
 
 impl Device {
@@ -127,7 +127,7 @@ impl Device {
     pub fn math(&self, math: &Math, src: &DeviceTensor, dst: &DeviceTensor) -> Result<()> {
         let [src] = self.read_before(dst, [src])?;
         let (function, job) = backend::plan_math(math, src.layout(), dst.layout())?;
-        run(Operation::Math, &job, &[src], dst, |task| task.set_function(function))
+        run(Operation::Math, &job, &[src], dst, |spec| spec.set_function(function))
     }
 
     /// The inputs, with copies in place of those that writing `dst` could change too early.
@@ -162,7 +162,7 @@ fn compute(
     inputs: &[DeviceTensor],
     dst: &DeviceTensor,
 ) -> Result<()> {
-    run(Operation::Arithmetic, job, inputs, dst, |task| task.formula = formula)
+    run(Operation::Arithmetic, job, inputs, dst, |spec| spec.formula = formula)
 }
 
 fn run(
@@ -170,13 +170,13 @@ fn run(
     job: &LoopNest,
     inputs: &[DeviceTensor],
     dst: &DeviceTensor,
-    complete: impl FnOnce(&mut Task),
+    complete: impl FnOnce(&mut KernelSpec),
 ) -> Result<()> {
     if dst.layout().is_empty() {
         return Ok(());
     }
     let work = Work::new(operation, (job.rounding, job.overflow, job.scale), dst);
     let mut work = (A..).zip(inputs).fold(work, |work, (operand, input)| work.with(operand, input));
-    complete(&mut work.task);
+    complete(&mut work.spec);
     work.map(Nest::of_job(job))
 }

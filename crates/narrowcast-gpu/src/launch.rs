@@ -3,7 +3,7 @@
 use narrowcast::{DType, Overflow, Rounding};
 
 use crate::nest::{A, Axis, INDEX, Items, Nest, OPERANDS, OUT, Place, advance};
-use crate::task::{Access, Task, Type, Values};
+use crate::spec::{Access, KernelSpec, Type, Values};
 use crate::{Device, DeviceTensor, Result};
 
 /// As many as keep a kernel's arguments within the 1,024 bytes that OpenCL guarantees.
@@ -64,7 +64,7 @@ pub(crate) struct Variant {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Special {
-    pub(crate) task: Task,
+    pub(crate) spec: KernelSpec,
     /// `None` where a group shares an item, so that finding it costs nothing.
     pub(crate) rank: Option<usize>,
     pub(crate) shared_noise: bool,
@@ -74,14 +74,14 @@ impl Variant {
     /// The vectors or runs that a thread loads before it uses one. They keep the memory busy, and
     /// cost registers and time to compile.
     pub(crate) fn held(&self) -> u64 {
-        let Some(Special { task, .. }) = &self.special else { return 1 };
+        let Some(Special { spec, .. }) = &self.special else { return 1 };
         match self.traversal {
             Traversal::Vectors(lanes) => (32 / lanes).min(4),
             Traversal::Squares(lanes) => lanes,
             Traversal::Runs { len, in_vectors: true } => {
                 let is_shared = self.operation != Operation::QuantizeRuns;
                 let bytes = if is_shared { 128 } else { 64 };
-                (bytes / (len * task.types[A].unit())).max(1)
+                (bytes / (len * spec.types[A].unit())).max(1)
             }
             _ => 1,
         }
@@ -131,7 +131,7 @@ fn levels(axes: &[Axis]) -> [Level; MAX_AXES] {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Arguments {
-    task: Task,
+    spec: KernelSpec,
     values: Values,
     items: u32,
     rank: u32,
@@ -146,7 +146,7 @@ pub(crate) struct Arguments {
 impl Arguments {
     pub(crate) fn unused() -> Self {
         Self {
-            task: Task::new(Rounding::NearestEven, Overflow::Standard),
+            spec: KernelSpec::new(Rounding::NearestEven, Overflow::Standard),
             values: Values::new(Rounding::NearestEven, 1.0),
             items: 0,
             rank: 0,
@@ -179,12 +179,12 @@ impl Grid {
     }
 }
 
-/// A kernel's task and tensors, which have been checked against each other.
+/// A kernel's spec and tensors, which have been checked against each other.
 #[derive(Clone)]
 pub(crate) struct Work<'a> {
     device: &'a Device,
     operation: Operation,
-    pub(crate) task: Task,
+    pub(crate) spec: KernelSpec,
     values: Values,
     is_stochastic: bool,
     /// The output stands in for the operands that have no memory.
@@ -204,7 +204,7 @@ impl<'a> Work<'a> {
         let mut work = Self {
             device: out.device(),
             operation,
-            task: Task::new(rounding, overflow),
+            spec: KernelSpec::new(rounding, overflow),
             values: Values::new(rounding, scale),
             is_stochastic: matches!(rounding, Rounding::Stochastic { .. }),
             tensors: [out; OPERANDS],
@@ -218,26 +218,26 @@ impl<'a> Work<'a> {
     pub(crate) fn with(mut self, operand: usize, tensor: &'a DeviceTensor) -> Self {
         match tensor.constant() {
             Some(value) => self.values.constants[operand - A] = value.to_bits(),
-            None => (self.tensors[operand], self.task.access[operand]) = (tensor, Access::Strided),
+            None => (self.tensors[operand], self.spec.access[operand]) = (tensor, Access::Strided),
         }
         self.typed(operand, tensor.dtype())
     }
 
     /// Reads an operand as another type than its tensor has.
     pub(crate) fn typed(mut self, operand: usize, dtype: DType) -> Self {
-        self.task.types[operand] = Type::new(dtype);
+        self.spec.types[operand] = Type::new(dtype);
         self
     }
 
     /// The operands that lie in memory.
     pub(crate) fn in_memory(&self) -> impl Iterator<Item = usize> + Clone {
-        (0..OPERANDS).filter(|&operand| self.task.access[operand] != Access::Constant)
+        (0..OPERANDS).filter(|&operand| self.spec.access[operand] != Access::Constant)
     }
 
     /// Makes `nest` count from the aligned addresses that a kernel gets.
     pub(crate) fn aligned(&self, mut nest: Nest) -> Nest {
         for operand in self.in_memory() {
-            let per_byte = 8u64.div_ceil(self.task.types[operand].bits());
+            let per_byte = 8u64.div_ceil(self.spec.types[operand].bits());
             nest.origin[operand] += self.tensors[operand].address() % VECTOR_BYTES * per_byte;
         }
         nest
@@ -265,7 +265,7 @@ impl<'a> Work<'a> {
                 .try_for_each(|corners| self.launch(traversal, &Items { corners, ..*items }));
         }
         let arguments = Arguments {
-            task: self.task,
+            spec: self.spec,
             values: self.values,
             items: count as u32,
             rank: corners.axes.len() as u32,
@@ -299,7 +299,7 @@ impl<'a> Work<'a> {
             Traversal::Runs { len, in_vectors } => (!in_vectors, if in_vectors { len } else { 1 }),
         };
         let special = (!has_general_kernel || is_large(items.elements())).then(|| Special {
-            task: self.task,
+            spec: self.spec,
             rank: (!self.shares_items(traversal)).then_some(items.corners.axes.len()),
             shared_noise: self.is_stochastic
                 && neighbours > 1

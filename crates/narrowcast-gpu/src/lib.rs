@@ -31,7 +31,7 @@ mod optim;
 mod quantize;
 mod self_test;
 mod source;
-mod task;
+mod spec;
 mod tensor;
 #[cfg(test)]
 mod tests;

@@ -5,7 +5,7 @@ use narrowcast::{DType, Dequantize, Layout, Overflow, Quantize, Rounding, Scheme
 
 use crate::launch::{Operation, Work};
 use crate::nest::{A, B, C, INDEX, Nest, OUT};
-use crate::task::{Formula, Scaling};
+use crate::spec::{Formula, SchemeSpec};
 use crate::{Device, DeviceTensor, Error, ErrorKind, Result};
 
 /// The neighbours that a thread takes at once where a whole group of threads shares a scale.
@@ -120,7 +120,7 @@ impl Device {
         }
         let work = Work::new(Operation::Dequantize, EXACT, dst).with(A, &codes).with(B, &scales);
         let mut work = work.with(C, &global).typed(A, plan.element).typed(B, plan.scale);
-        work.task.formula =
+        work.spec.formula =
             if plan.scheme.has_global_scale() { Formula::ScaledQuotient } else { Formula::Product };
 
         let mut nest = Nest::new(dst.shape());
@@ -212,7 +212,7 @@ impl Quantizing<'_> {
         let stored = if scales.is_some() { plan.element } else { out.dtype() };
         let work = Work::new(operation, (plan.rounding, Overflow::Saturate, 1.0), out);
         let mut work = work.typed(OUT, stored).with(A, src).with(C, &whole_scale);
-        work.task.scaling = Scaling::new(plan, scales.is_none());
+        work.spec.scheme = SchemeSpec::new(plan, scales.is_none());
         let mut nest = Nest::new(src.shape());
         place(&mut nest, OUT, out.layout(), stored);
         place(&mut nest, A, src.layout(), src.dtype());
@@ -257,7 +257,7 @@ impl Quantizing<'_> {
     /// Fills `scales` with the scale for the one largest magnitude in `amax`.
     fn scale_for(&self, amax: &DeviceTensor, scales: &DeviceTensor) -> Result<()> {
         let mut work = Work::new(Operation::TensorScale, EXACT, scales).with(A, amax);
-        work.task.scaling = Scaling::new(&self.plan, false);
+        work.spec.scheme = SchemeSpec::new(&self.plan, false);
         let mut nest = Nest::new(scales.shape());
         place(&mut nest, OUT, scales.layout(), DType::F32);
         place(&mut nest, A, amax.layout(), DType::F32);

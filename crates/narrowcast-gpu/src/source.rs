@@ -9,7 +9,7 @@ use narrowcast::{DType, Function, MAX_RANK, Overflow, Rounding};
 use crate::launch::{MAX_AXES, Operation, Special, Traversal, Variant, lanes_in_run};
 use crate::nest::{A, OUT};
 use crate::optim::BATCH;
-use crate::task::{Access, Formula, Type};
+use crate::spec::{Access, Formula, Type};
 
 /// The conversion and math functions as text, to put before a kernel of your own.
 ///
@@ -86,20 +86,20 @@ fn specialisation(variant: &Variant) -> String {
     if let Traversal::Runs { len, .. } = traversal {
         text += &define("RUN", len);
     }
-    let Some(Special { task, rank, .. }) = special else { return text };
-    text += &define("FIXED_TASK", task.initializer());
+    let Some(Special { spec, rank, .. }) = special else { return text };
+    text += &define("FIXED_SPEC", spec.initializer());
     text.extend(rank.map(|rank| define("FIXED_RANK", rank)));
     text + &match traversal {
         Traversal::Vectors(lanes) => define("LANES", lanes),
         Traversal::Squares(lanes) => define("LANES", lanes) + &define("SQUARES", 1),
         Traversal::Tiles(side) => {
-            let staged = task.access.iter().filter(|&&access| access == Access::Transposed);
-            let cell = if task.types[A].bits() > 32 { "nc_u64" } else { "nc_u32" };
+            let staged = spec.access.iter().filter(|&&access| access == Access::Transposed);
+            let cell = if spec.types[A].bits() > 32 { "nc_u64" } else { "nc_u32" };
             define("TILE", side) + &define("CELL", cell) + &define("STAGED_INPUTS", staged.count())
         }
         Traversal::Runs { len, in_vectors: true } => {
-            define("READ_LANES", lanes_in_run(task.types[A], len))
-                + &define("WRITE_LANES", lanes_in_run(task.types[OUT], len))
+            define("READ_LANES", lanes_in_run(spec.types[A], len))
+                + &define("WRITE_LANES", lanes_in_run(spec.types[OUT], len))
         }
         _ => String::new(),
     }

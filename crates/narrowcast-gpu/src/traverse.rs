@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::launch::{Traversal, VECTOR_BYTES, Work, is_large, lanes_in_run};
 use crate::nest::{A, Items, Nest, OUT};
-use crate::task::Access;
+use crate::spec::Access;
 
 /// A tile with a shorter side would leave most of its threads idle.
 const SHORTEST_TILED: u64 = 16;
@@ -21,7 +21,7 @@ impl Work<'_> {
     }
 
     fn map_elements(&self, nest: &Nest) -> Result<()> {
-        let per_store = 8u64.div_ceil(self.task.types[OUT].bits());
+        let per_store = 8u64.div_ceil(self.spec.types[OUT].bits());
         let kinds = nest.rectangles([per_store, 1], None);
         kinds.iter().try_for_each(|items| self.launch(Traversal::Elements, items))
     }
@@ -33,8 +33,8 @@ impl Work<'_> {
         let (mut work, mut widest) = (self.clone(), 1);
         for operand in self.in_memory() {
             match nest.axis(0).stride[operand] {
-                0 => work.task.access[operand] = Access::Repeated,
-                _ => widest = widest.max(self.task.types[operand].unit()),
+                0 => work.spec.access[operand] = Access::Repeated,
+                _ => widest = widest.max(self.spec.types[operand].unit()),
             }
         }
         (work, VECTOR_BYTES / widest)
@@ -43,8 +43,8 @@ impl Work<'_> {
     /// Whether every operand can move in aligned vectors, or else stays put.
     fn fits_vectors(&self, items: &Items, lanes: u64) -> bool {
         self.in_memory().all(|operand| {
-            let unit = self.task.types[operand].unit();
-            match self.task.access[operand] {
+            let unit = self.spec.types[operand].unit();
+            match self.spec.access[operand] {
                 Access::Repeated => items.is_aligned(operand, unit),
                 Access::Transposed => items.transposed().is_in_vectors(operand, unit, lanes),
                 _ => items.is_in_vectors(operand, unit, lanes),
@@ -80,8 +80,8 @@ impl Work<'_> {
         };
         let (mut work, mut cell_bytes) = (self.clone(), 0);
         for operand in inputs.filter(|&operand| is_across(operand, axis)) {
-            work.task.access[operand] = Access::Transposed;
-            cell_bytes += self.task.types[operand].unit().max(4);
+            work.spec.access[operand] = Access::Transposed;
+            cell_bytes += self.spec.types[operand].unit().max(4);
         }
         // The tiles must fit the 32 KiB of local memory that OpenCL guarantees.
         let side = if cell_bytes == 4 { 64 } else { 32 };
@@ -101,7 +101,7 @@ impl Work<'_> {
     /// Runs a quantizing kernel, whose threads take `len` neighbours of the input a at a time.
     pub(crate) fn in_runs(&self, len: u64, items: &Items, writes_runs: bool) -> Result<()> {
         let fits = |operand: usize| {
-            let of = self.task.types[operand];
+            let of = self.spec.types[operand];
             items.is_in_vectors(operand, of.unit(), lanes_in_run(of, len))
         };
         let in_vectors = is_large(items.elements())

@@ -16,7 +16,7 @@ constexpr char COMPILE[] =
     // Each load and store stays as it was written, and calls one of the hooks in kernel.h.
     " -fno-tree-vectorize -fno-store-merging -fsanitize=kernel-address --param asan-stack=0"
     " --param asan-globals=0 --param asan-instrumentation-with-call-threshold=0"
-    // A general kernel passes its large task by value, which must not copy it.
+    // A general kernel passes its large spec by value, which must not copy it.
     " --param sra-max-scalarization-size-Ospeed=1024 --param sra-max-propagations=1024"
     " -ffp-contract=";
 

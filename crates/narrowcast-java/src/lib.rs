@@ -9,7 +9,7 @@ use std::ptr;
 use jni_sys::{JNIEnv, jclass, jint, jlong, jlongArray, jobjectArray, jstring};
 use narrowcast_c::{self as c, Options, Quantized, Status};
 
-use crate::memory::{Operand, PIECE_BYTES};
+use crate::memory::{JavaMemory, PIECE_BYTES};
 
 macro_rules! jni {
     ($env:expr, $function:ident $(, $argument:expr)*) => {
@@ -30,7 +30,7 @@ const DEQUANTIZE: jint = 6;
 struct Call {
     operation: jint,
     /// The inputs, and then the outputs.
-    operands: Vec<Operand>,
+    operands: Vec<JavaMemory>,
     /// That of a quantized array, or of a dot product's first operand.
     shape: Vec<i64>,
     options: Options,
@@ -84,7 +84,7 @@ impl Call {
 
     /// Makes one call to the C interface, for `len` elements from `start` on if it is element-wise.
     fn on(&mut self, start: usize, len: usize, inputs: usize) -> Result<(), Status> {
-        let pin = |(position, operand): (usize, _)| Operand::pin(operand, position >= inputs);
+        let pin = |(position, operand): (usize, _)| JavaMemory::pin(operand, position >= inputs);
         let pinned = self.operands.iter().enumerate().map(pin).collect::<Result<Vec<_>, _>>()?;
         let options = &self.options.starting_at(start as u64);
         let (piece, whole, shape) = (&[len as i64], &[self.operands[0].count as i64], &*self.shape);
@@ -186,7 +186,11 @@ unsafe extern "system" fn Java_narrowcast_Native_run(
         let operands = (0..).zip(descriptions.as_chunks().0).map(|(position, description)| {
             // SAFETY: as above.
             unsafe {
-                Operand::new(env, jni!(env, GetObjectArrayElement, holders, position), *description)
+                JavaMemory::new(
+                    env,
+                    jni!(env, GetObjectArrayElement, holders, position),
+                    *description,
+                )
             }
         });
         let operands = operands.collect::<Result<_, _>>()?;

@@ -16,7 +16,7 @@ pub const PIECE_BYTES: usize = 16 << 20;
 /// The numbers that `Native.java` passes for each operand.
 pub type Description = [i64; 5];
 
-pub struct Operand {
+pub struct JavaMemory {
     env: *mut JNIEnv,
     place: Place,
     /// Where its first element lies, in bytes.
@@ -36,12 +36,12 @@ enum Place {
 
 /// An operand's memory, which does not move until this is dropped.
 pub struct Pinned<'a> {
-    operand: &'a Operand,
+    operand: &'a JavaMemory,
     base: *mut u8,
     is_written: bool,
 }
 
-impl Operand {
+impl JavaMemory {
     /// # Safety
     ///
     /// `holder` is a primitive array or a direct buffer that holds what is described.
@@ -143,7 +143,7 @@ impl Pinned<'_> {
 
     /// The elements from `start` on, in a shape that the caller keeps alive.
     pub fn view(&self, start: usize, shape: &[i64]) -> View {
-        let &Operand { dtype, bits, flags, .. } = self.operand;
+        let &JavaMemory { dtype, bits, flags, .. } = self.operand;
         View {
             data: self.first().cast(),
             dtype,

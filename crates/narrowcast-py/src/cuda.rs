@@ -19,9 +19,9 @@ use crate::elementwise::{Call, Operation, output, wrong_count};
 use crate::error::{Error, Result};
 use crate::format;
 use crate::number::on_gpu;
-use crate::operand::{Allocator, Described, Operand};
+use crate::operand::{Allocator, ArrayOrNumber, Described};
 use crate::options::{Options, configure};
-use crate::quantize::{Method, builder, check_widened, decoder, parse_scheme};
+use crate::quantize::{SchemeArguments, builder, check_widened, decoder, parse_scheme};
 
 /// Has the GPU crate look for NVRTC among the installed packages, where PyTorch's is.
 pub fn offer_packages(py: Python<'_>) -> PyResult<()> {
@@ -231,10 +231,10 @@ impl CudaQueue {
         let (mut described, mut inputs) = (Vec::new(), Vec::new());
         for operand in operands {
             let (tensor, operand) = if let Ok(array) = operand.cast::<CudaArray>() {
-                (self.read(array)?, Operand::Array(array.clone()))
+                (self.read(array)?, ArrayOrNumber::Array(array.clone()))
             } else {
                 let (single, number) = on_gpu(&operand)?;
-                (device.constant(single), Operand::Number(number))
+                (device.constant(single), ArrayOrNumber::Number(number))
             };
             inputs.push(tensor);
             described.push(operand);
@@ -273,7 +273,7 @@ impl CudaQueue {
         &self,
         empty: &Object<'py>,
         x: &Array<'py>,
-        method: Method<'py>,
+        method: SchemeArguments<'py>,
         amax: Option<f64>,
         options: &Options,
     ) -> Result<Vec<Array<'py>>> {
@@ -299,7 +299,7 @@ impl CudaQueue {
         &self,
         empty: &Object<'py>,
         x: &Array<'py>,
-        method: Method<'py>,
+        method: SchemeArguments<'py>,
         amax: Option<f64>,
         dtype: Option<&Object<'py>>,
         out: Option<Array<'py>>,

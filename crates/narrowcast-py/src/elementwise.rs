@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::format;
 use crate::number::{Number, arithmetic_dtype};
 use crate::operand::{
-    Allocator, Argument, Described, Operand, may_be_recorded, narrow_numbers, wrap,
+    Allocator, Argument, ArrayOrNumber, Described, may_be_recorded, narrow_numbers, wrap,
 };
 use crate::options::{Options, configure};
 use crate::signals::detached;
@@ -135,7 +135,7 @@ impl<'py> Call<'_, 'py> {
         }
 
         let asked = self.dtype.map(format::parse).transpose()?;
-        let mut inputs = [const { Operand::Number(Number::Integer(0)) }; N];
+        let mut inputs = [const { ArrayOrNumber::Number(Number::Integer(0)) }; N];
         for (input, argument) in inputs.iter_mut().zip(arguments) {
             let Some(operand) = argument.input()? else { return Ok(None) };
             *input = operand;
@@ -160,12 +160,12 @@ impl<'py> Call<'_, 'py> {
     pub fn result<A: Allocator>(
         &self,
         allocator: A,
-        inputs: &[Operand<A::Array>],
+        inputs: &[ArrayOrNumber<A::Array>],
         asked: Option<DType>,
         out: Option<A::Array>,
     ) -> Result<A::Array> {
         match (self.operation, inputs, out) {
-            (Operation::Math(function), [Operand::Array(x)], out) => {
+            (Operation::Math(function), [ArrayOrNumber::Array(x)], out) => {
                 let dtype = function.output(x.element().dtype())?;
                 match (function, out) {
                     (Function::IsNan, None) => allocator.empty(Element::Bool, &x.shape()),
@@ -181,7 +181,7 @@ impl<'py> Call<'_, 'py> {
             (_, _, Some(out)) => check_type(&out, asked).map(|()| out),
             (_, _, None) => {
                 let mut shape = Cow::Borrowed(&[][..]);
-                for other in inputs.iter().map(Operand::shape) {
+                for other in inputs.iter().map(ArrayOrNumber::shape) {
                     if shape.is_empty() {
                         shape = other;
                     } else if !other.is_empty() && shape.iter().ne(&*other) {
@@ -189,7 +189,7 @@ impl<'py> Call<'_, 'py> {
                     }
                 }
                 let divides = matches!(self.operation, Operation::Arithmetic(Operator::Divide));
-                let usual = || arithmetic_dtype(inputs.iter().map(Operand::kind), divides);
+                let usual = || arithmetic_dtype(inputs.iter().map(ArrayOrNumber::kind), divides);
                 output(allocator, None, asked, usual, &shape)
             }
         }
@@ -199,11 +199,12 @@ impl<'py> Call<'_, 'py> {
     fn compute(
         &self,
         py: Python<'py>,
-        inputs: &mut [Operand<Array<'py>>],
+        inputs: &mut [ArrayOrNumber<Array<'py>>],
         result: &mut Array<'py>,
     ) -> Result<()> {
         let (options, len) = (self.options, result.len());
-        let target = &mut result.write_in_place(inputs.iter_mut().filter_map(Operand::array))?;
+        let target =
+            &mut result.write_in_place(inputs.iter_mut().filter_map(ArrayOrNumber::array))?;
         match (self.operation, &*inputs) {
             (Operation::Cast, [x]) => {
                 let (job, x) = (configure!(Cast::new(), options), &x.read()?);

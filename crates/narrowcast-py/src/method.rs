@@ -10,13 +10,13 @@ use pyo3::types::{PyString, PyType};
 
 use crate::Object;
 
-pub struct Method {
+pub struct CachedMethod {
     name: Py<PyString>,
     /// The C function, and the classes that are known to have no other under this name.
     direct: Option<(ffi::PyCFunction, Vec<Py<PyType>>)>,
 }
 
-impl Method {
+impl CachedMethod {
     /// The method `name` of any object. It is quick for exact instances of the `usual` classes.
     pub fn new(py: Python<'_>, name: &str, usual: &[&Object<'_>]) -> Self {
         Self { name: PyString::intern(py, name).unbind(), direct: find(name, usual) }

@@ -43,8 +43,8 @@ impl Number {
     }
 
     #[inline]
-    pub fn kind(self) -> Kind {
-        if let Self::Integer(_) = self { Kind::Integer } else { Kind::Float }
+    pub fn kind(self) -> OperandKind {
+        if let Self::Integer(_) = self { OperandKind::Integer } else { OperandKind::Float }
     }
 
     #[inline(always)]
@@ -59,13 +59,13 @@ impl Number {
 
 /// What an operand contributes to the type of a result.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum OperandKind {
     Array(DType),
     Float,
     Integer,
 }
 
-impl Kind {
+impl OperandKind {
     /// From a NumPy dtype, or from the class `float` or `int`.
     fn new(kind: &Object<'_>) -> Result<Self> {
         match kind.cast::<PyArrayDescr>() {
@@ -88,9 +88,12 @@ impl Kind {
 
 /// The type of a result of arithmetic where none is asked for.
 #[inline]
-pub fn arithmetic_dtype(kinds: impl Iterator<Item = Kind> + Clone, divides: bool) -> Result<DType> {
-    let mut arrays = kinds.clone().filter_map(Kind::dtype);
-    let has_fractions = divides || kinds.clone().any(Kind::is_float);
+pub fn arithmetic_dtype(
+    kinds: impl Iterator<Item = OperandKind> + Clone,
+    divides: bool,
+) -> Result<DType> {
+    let mut arrays = kinds.clone().filter_map(OperandKind::dtype);
+    let has_fractions = divides || kinds.clone().any(OperandKind::is_float);
     // From a float on, two integers need no type that holds both.
     let first = match (arrays.clone().find(|dtype| dtype.is_float()), arrays.clone().next()) {
         (Some(float), _) => float,
@@ -103,11 +106,11 @@ pub fn arithmetic_dtype(kinds: impl Iterator<Item = Kind> + Clone, divides: bool
 }
 
 /// The same for the reduction called `name`.
-pub fn reduced_dtype(name: &str, kinds: &[Kind]) -> DType {
+pub fn reduced_dtype(name: &str, kinds: &[OperandKind]) -> DType {
     let arrays = || kinds.iter().filter_map(|kind| kind.dtype());
     let has_floats = kinds.iter().any(|kind| kind.is_float());
     if matches!(name, "sum" | "vecdot") && !has_floats {
-        let is_unsigned = |kind: &Kind| kind.dtype().is_some_and(|dtype| !dtype.is_signed());
+        let is_unsigned = |kind: &OperandKind| kind.dtype().is_some_and(|dtype| !dtype.is_signed());
         let needs_u64 = arrays().any(|dtype| dtype == DType::U64) && kinds.iter().all(is_unsigned);
         return if needs_u64 { DType::U64 } else { DType::I64 };
     }
@@ -119,7 +122,7 @@ pub fn reduced_dtype(name: &str, kinds: &[Kind]) -> DType {
 /// array, and the class of each operand that consists of Python's numbers.
 #[pyfunction]
 pub fn result_format(name: &str, kinds: Vec<Object<'_>>) -> Result<&'static str> {
-    let kinds = kinds.iter().map(Kind::new).collect::<Result<Vec<_>>>()?;
+    let kinds = kinds.iter().map(OperandKind::new).collect::<Result<Vec<_>>>()?;
     Ok(match name {
         "sum" | "mean" | "vecdot" | "amax" => reduced_dtype(name, &kinds).name(),
         _ => arithmetic_dtype(kinds.into_iter(), name == "divide")?.name(),

@@ -10,7 +10,7 @@ use crate::Object;
 use crate::array::Array;
 use crate::dtype::Element;
 use crate::error::Result;
-use crate::number::{Kind, Number};
+use crate::number::{Number, OperandKind};
 use crate::torch::Torch;
 
 /// An argument sorted by its kind, which raises nothing and changes nothing.
@@ -45,11 +45,11 @@ impl<'a, 'py> Argument<'a, 'py> {
 
     /// `None` for what an adapter must unwrap, or must say what is wrong with.
     #[inline(always)]
-    pub fn input(self) -> Result<Option<Operand<Array<'py>>>> {
+    pub fn input(self) -> Result<Option<ArrayOrNumber<Array<'py>>>> {
         Ok(match self {
-            Self::Array(array) => Some(Operand::Array(Array::new(array)?)),
-            Self::Tensor(tensor, torch) => torch.read(tensor).ok().map(Operand::Array),
-            Self::Number(number) => Some(Operand::Number(number)),
+            Self::Array(array) => Some(ArrayOrNumber::Array(Array::new(array)?)),
+            Self::Tensor(tensor, torch) => torch.read(tensor).ok().map(ArrayOrNumber::Array),
+            Self::Number(number) => Some(ArrayOrNumber::Number(number)),
             Self::Other => None,
         })
     }
@@ -57,7 +57,7 @@ impl<'a, 'py> Argument<'a, 'py> {
     /// Likewise, where a number is of no use.
     #[inline(always)]
     pub fn array(self) -> Result<Option<Array<'py>>> {
-        Ok(if let Some(Operand::Array(array)) = self.input()? { Some(array) } else { None })
+        Ok(if let Some(ArrayOrNumber::Array(array)) = self.input()? { Some(array) } else { None })
     }
 
     /// Likewise.
@@ -141,16 +141,16 @@ impl<'py> Allocator for (Python<'py>, Option<&Torch>) {
 }
 
 /// An input of an element-wise operation.
-pub enum Operand<A> {
+pub enum ArrayOrNumber<A> {
     Array(A),
     Number(Number),
 }
 
-impl<A: Described> Operand<A> {
+impl<A: Described> ArrayOrNumber<A> {
     #[inline]
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> OperandKind {
         match self {
-            Self::Array(array) => Kind::Array(array.element().dtype()),
+            Self::Array(array) => OperandKind::Array(array.element().dtype()),
             Self::Number(number) => number.kind(),
         }
     }
@@ -160,7 +160,7 @@ impl<A: Described> Operand<A> {
     }
 }
 
-impl<'py> Operand<Array<'py>> {
+impl<'py> ArrayOrNumber<Array<'py>> {
     pub fn array(&mut self) -> Option<&mut Array<'py>> {
         if let Self::Array(array) = self { Some(array) } else { None }
     }
@@ -176,11 +176,11 @@ impl<'py> Operand<Array<'py>> {
 
 /// Has the numbers among `inputs` read as f32 where they may be.
 #[inline]
-pub fn narrow_numbers(inputs: &mut [Operand<Array<'_>>], result: DType) {
-    let is_narrow = |input: &Operand<_>| input.kind().dtype().is_none_or(DType::fits_f32);
+pub fn narrow_numbers(inputs: &mut [ArrayOrNumber<Array<'_>>], result: DType) {
+    let is_narrow = |input: &ArrayOrNumber<_>| input.kind().dtype().is_none_or(DType::fits_f32);
     if result.fits_f32() && inputs.iter().all(is_narrow) {
         for input in inputs {
-            if let Operand::Number(number) = input {
+            if let ArrayOrNumber::Number(number) = input {
                 *number = number.beside_narrow();
             }
         }

@@ -22,7 +22,7 @@ pub fn parse_scheme(name: &str) -> Result<Scheme> {
 }
 
 /// A scheme's name, a scale rule, the type that scales are rounded to, and each column's importance.
-pub type Method<'py> = (String, Option<String>, Option<Object<'py>>, Option<Vec<f64>>);
+pub type SchemeArguments<'py> = (String, Option<String>, Option<Object<'py>>, Option<Vec<f64>>);
 
 /// Only the ratios count, so weights that f32 cannot hold are brought into its range.
 fn narrow_importance(weights: &[f64]) -> Vec<f32> {
@@ -38,7 +38,7 @@ fn narrow_importance(weights: &[f64]) -> Vec<f32> {
 
 /// `amax` is that of the array that the input is a piece of.
 pub fn builder(
-    (scheme, scale_rule, scale_dtype, importance): &Method<'_>,
+    (scheme, scale_rule, scale_dtype, importance): &SchemeArguments<'_>,
     amax: Option<f64>,
     options: &Options,
 ) -> Result<Quantize> {
@@ -66,7 +66,7 @@ pub fn decoder(scheme: &str, global_scale: Option<f64>) -> Result<Dequantize> {
 #[pyfunction]
 pub fn fake_quantize<'py>(
     x: &Bound<'py, PyUntypedArray>,
-    method: Method<'py>,
+    method: SchemeArguments<'py>,
     amax: Option<f64>,
     dtype: Option<&Object<'py>>,
     out: Option<&Bound<'py, PyUntypedArray>>,
@@ -121,7 +121,7 @@ pub fn round_trip<'py>(
 #[pyfunction]
 pub fn measure_scheme(
     x: &Bound<'_, PyUntypedArray>,
-    method: Method<'_>,
+    method: SchemeArguments<'_>,
     amax: Option<f64>,
     options: &Options,
 ) -> Result<Loss> {
@@ -137,7 +137,7 @@ type Parts<'py> = (Object<'py>, Object<'py>, Option<f32>);
 #[pyfunction]
 pub fn try_quantize<'py>(
     x: &Object<'py>,
-    method: Method<'py>,
+    method: SchemeArguments<'py>,
     amax: Option<f64>,
     options: &Options,
 ) -> Result<Option<Parts<'py>>> {
@@ -167,7 +167,7 @@ pub fn try_quantize<'py>(
 #[pyfunction]
 pub fn quantize<'py>(
     x: &Bound<'py, PyUntypedArray>,
-    method: Method<'py>,
+    method: SchemeArguments<'py>,
     amax: Option<f64>,
     options: &Options,
 ) -> Result<Parts<'py>> {

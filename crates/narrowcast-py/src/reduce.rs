@@ -10,7 +10,7 @@ use crate::dtype::Element;
 use crate::elementwise::{output, wrong_count};
 use crate::error::Result;
 use crate::format;
-use crate::number::{Kind, reduced_dtype};
+use crate::number::{OperandKind, reduced_dtype};
 use crate::options::{Options, configure};
 use crate::quantize::decoder;
 use crate::signals::detached;
@@ -72,7 +72,7 @@ pub fn reduce<'py>(
     let (py, first) = (operands.first().ok_or_else(wrong_count)?.py(), inputs[0].shape());
     let shape = shape_of(&job, &first, inputs.get(1).map(Array::shape).as_deref(), keepdims)?;
     let default =
-        reduced_dtype(name, &Vec::from_iter(inputs.iter().map(|x| Kind::Array(x.dtype()))));
+        reduced_dtype(name, &Vec::from_iter(inputs.iter().map(|x| OperandKind::Array(x.dtype()))));
     let mut result = result(py, (dtype, out), default, &shape)?;
     let (len, target) = (work(&result, &inputs), &mut result.write(&mut inputs)?);
     let views = inputs.iter().map(Array::read).collect::<Result<Vec<_>>>()?;

@@ -8,7 +8,7 @@ use crate::Object;
 use crate::array::Array;
 use crate::error::Result;
 use crate::format;
-use crate::number::{Kind, reduced_dtype};
+use crate::number::{OperandKind, reduced_dtype};
 use crate::options::{Options, configure};
 use crate::quantize::decoder;
 use crate::reduce::to_numpy;
@@ -31,7 +31,7 @@ pub fn search<'py>(
     let dtype = match dtype {
         Some(dtype) => format::parse(dtype)?,
         None if scaling.is_some() => DType::F32,
-        None => reduced_dtype("vecdot", &[&rows, &queries].map(|x| Kind::Array(x.dtype()))),
+        None => reduced_dtype("vecdot", &[&rows, &queries].map(|x| OperandKind::Array(x.dtype()))),
     };
     let job = configure!(Search::new(k).dtype(dtype), options, execution);
     let (work, rows, queries) =

@@ -17,7 +17,7 @@ use crate::array::Array;
 use crate::dlpack::{self, Elements, Exchange};
 use crate::dtype::{Element, numpy_types};
 use crate::error::{Error, Result};
-use crate::method::Method;
+use crate::method::CachedMethod;
 
 /// The parts of PyTorch that a call needs, looked up once.
 pub struct Torch {
@@ -33,10 +33,10 @@ pub struct Torch {
     /// Private functions, of which one gives a true value while a tracer is at work.
     probes: Vec<Py<PyAny>>,
     dtypes: Vec<(Py<PyAny>, DType)>,
-    pub is_neg: Method,
-    pub untyped_storage: Method,
-    data_ptr: Method,
-    nbytes: Method,
+    pub is_neg: CachedMethod,
+    pub untyped_storage: CachedMethod,
+    data_ptr: CachedMethod,
+    nbytes: CachedMethod,
 }
 
 impl Torch {
@@ -60,10 +60,10 @@ impl Torch {
         let (py, storage_class) = (module.py(), module.getattr("UntypedStorage")?);
         let tensors = [&tensor_class, &module.getattr("nn")?.getattr("Parameter")?];
         Ok(Self {
-            is_neg: Method::new(py, "is_neg", &tensors),
-            untyped_storage: Method::new(py, "untyped_storage", &tensors),
-            data_ptr: Method::new(py, "data_ptr", &[&storage_class]),
-            nbytes: Method::new(py, "nbytes", &[&storage_class]),
+            is_neg: CachedMethod::new(py, "is_neg", &tensors),
+            untyped_storage: CachedMethod::new(py, "untyped_storage", &tensors),
+            data_ptr: CachedMethod::new(py, "data_ptr", &[&storage_class]),
+            nbytes: CachedMethod::new(py, "nbytes", &[&storage_class]),
             module: module.clone().unbind(),
             increment_versions: core.getattr("_increment_version").ok().map(Bound::unbind),
             exchange: Exchange::of(&tensor_class),
@@ -195,7 +195,7 @@ impl Torch {
     #[inline]
     pub fn memory_of(&self, storage: &Object<'_>) -> Option<Range<usize>> {
         // Python reads a signed integer much sooner than an unsigned one.
-        let number = |method: &Method| {
+        let number = |method: &CachedMethod| {
             usize::try_from(method.call(storage).ok()?.extract::<i64>().ok()?).ok()
         };
         let start = number(&self.data_ptr)?;

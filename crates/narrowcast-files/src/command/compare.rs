@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::pipeline::{Machine, machine_options};
 use crate::container::{self, Hints};
-use crate::layout::{Reader, Weight};
+use crate::convention::{Reader, Weight};
 use crate::model::Checkpoint;
 use crate::{Error, Result, serde_with};
 

@@ -1,4 +1,4 @@
-//! The commands. They reach containers and layouts through their records, and name one only for a
+//! The commands. They reach containers and conventions through their records, and name one only for a
 //! rule of its own, such as that GGUF is made of a whole model.
 
 pub mod compare;

@@ -3,7 +3,7 @@
 use narrowcast::Scheme;
 
 use super::{Case, Medium, Objection, Rules, Why};
-use crate::layout::schemes::is_fp4;
+use crate::convention::schemes::is_fp4;
 use crate::model::layers::Role;
 use crate::model::{Subject, diffusion};
 

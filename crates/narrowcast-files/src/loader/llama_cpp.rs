@@ -3,7 +3,7 @@
 use narrowcast::Scheme;
 
 use super::{Case, Medium, Objection, Rules, Why};
-use crate::layout::{Weight, split_name};
+use crate::convention::{Weight, split_name};
 use crate::model::Subject;
 
 pub const RULES: Rules = Rules {

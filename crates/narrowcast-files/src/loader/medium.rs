@@ -4,15 +4,15 @@ use narrowcast::{DType, Scheme};
 
 use super::Loader;
 use crate::container::Entry;
-use crate::layout::{self, QuantizedWeight, Weight, Writer};
+use crate::convention::{self, QuantizedWeight, Weight, Writer};
 use crate::model::layers::{self, Role};
 use crate::model::{Subject, diffusion, gguf_kinds, mixes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Medium {
-    /// A model folder, with its schemes in compressed-tensors' layout.
+    /// A model folder, with its schemes in compressed-tensors' convention.
     Folder,
-    /// A lone file, with its schemes in ComfyUI's layout.
+    /// A lone file, with its schemes in ComfyUI's convention.
     File,
     Gguf,
 }
@@ -29,9 +29,9 @@ impl Medium {
 
     pub fn writer(self) -> &'static Writer {
         match self {
-            Self::Folder => &layout::compressed_tensors::WRITER,
-            Self::File => &layout::comfyui::WRITER,
-            Self::Gguf => &layout::gguf::WRITER,
+            Self::Folder => &convention::compressed_tensors::WRITER,
+            Self::File => &convention::comfyui::WRITER,
+            Self::Gguf => &convention::gguf::WRITER,
         }
     }
 
@@ -82,7 +82,7 @@ impl Medium {
         }
     }
 
-    /// `None` for a tensor that the layout cannot hold in a scheme.
+    /// `None` for a tensor that the convention cannot hold in a scheme.
     pub fn role(self, subject: &Subject, weight: &Weight) -> Option<Role> {
         match self {
             Self::Folder => Some(subject.architecture.role(layers::module_of(weight)?)),
@@ -114,7 +114,7 @@ impl Medium {
         }
     }
 
-    /// The size of a weight with its scales, if the layout holds that shape.
+    /// The size of a weight with its scales, if the convention holds that shape.
     pub fn bytes(self, shape: &[usize], scheme: Scheme, fp8_scale: DType) -> Option<u64> {
         let writer = self.writer();
         let weight = QuantizedWeight { name: "", shape, scheme, fp8_scale, has_unit_scale: false };

@@ -20,10 +20,10 @@ use std::str::FromStr;
 use narrowcast::Scheme;
 
 pub use self::medium::Medium;
-use crate::layout::Weight;
+use crate::convention::Weight;
 use crate::model::Subject;
 use crate::model::layers::Role;
-use crate::model::quantized::{Layer, Quantized};
+use crate::model::quantized::{Layer, QuantizedLayers};
 use crate::{Error, Result};
 
 /// The program that will load an output.
@@ -112,10 +112,10 @@ pub struct Rules {
     pub objects: fn(&Case) -> Option<Objection>,
     /// What must change before it runs a folder's layers together. It is asked again after the
     /// changes, until it has no more.
-    pub demands: fn(&Subject, &Quantized) -> Vec<Demand>,
+    pub demands: fn(&Subject, &QuantizedLayers) -> Vec<Demand>,
     /// Why a scheme's layers must have FP8 inputs, or must not.
-    pub needs_activations: fn(&Quantized, Scheme) -> Option<Why>,
-    pub rejects_activations: fn(&Quantized, Scheme) -> Option<Why>,
+    pub needs_activations: fn(&QuantizedLayers, Scheme) -> Option<Why>,
+    pub rejects_activations: fn(&QuantizedLayers, Scheme) -> Option<Why>,
     /// Why a weight in NVFP4 must have a global scale of 1.
     pub ignores_global_scale: fn(&Subject, &Weight) -> Option<Why>,
     /// Why the config must go on saying f32, whatever the tensors are stored in.
@@ -154,7 +154,7 @@ pub struct Case<'a> {
 
 impl Case<'_> {
     fn module(&self) -> &str {
-        crate::layout::split_name(self.weight.name()).0
+        crate::convention::split_name(self.weight.name()).0
     }
 }
 

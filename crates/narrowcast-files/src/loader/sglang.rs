@@ -4,7 +4,7 @@ use narrowcast::Scheme;
 
 use super::{Case, Objection, Rules, Why, vllm};
 use crate::model::layers;
-use crate::model::quantized::Quantized;
+use crate::model::quantized::QuantizedLayers;
 
 pub const RULES: Rules =
     Rules { name: "sglang", objects, needs_activations, needs_fused_names: true, ..vllm::RULES };
@@ -16,7 +16,7 @@ fn objects(case: &Case) -> Option<Objection> {
     vllm::objects_like_any_engine(case)
 }
 
-fn needs_activations(model: &Quantized, scheme: Scheme) -> Option<Why> {
+fn needs_activations(model: &QuantizedLayers, scheme: Scheme) -> Option<Why> {
     match scheme {
         Scheme::Mxfp8 => Some("runs mxfp8 only with FP8 inputs"),
         _ => (vllm::RULES.needs_activations)(model, scheme),

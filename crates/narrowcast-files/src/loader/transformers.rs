@@ -4,12 +4,12 @@
 use narrowcast::Scheme;
 
 use super::{Case, Change, Demand, Medium, Objection, Rules, Why};
-use crate::layout::Weight;
-use crate::layout::schemes::FP8_BLOCK_SIDE;
+use crate::convention::Weight;
+use crate::convention::schemes::FP8_BLOCK_SIDE;
 use crate::model::Subject;
 use crate::model::architectures::{READ_WEIGHTS_EARLY, RENAMED, UNSTACKED_WHEN_QUANTIZED};
 use crate::model::layers::{self, Role};
-use crate::model::quantized::{Layer, Quantized, is_fp8, runs_in_bf16};
+use crate::model::quantized::{Layer, QuantizedLayers, is_fp8, runs_in_bf16};
 
 pub const RULES: Rules = Rules {
     name: "transformers",
@@ -47,7 +47,7 @@ fn objects(case: &Case) -> Option<Objection> {
     }
 }
 
-fn demands(subject: &Subject, model: &Quantized) -> Vec<Demand> {
+fn demands(subject: &Subject, model: &QuantizedLayers) -> Vec<Demand> {
     const STACKS: Why = "needs one format for the experts of a layer";
     const ONE_DECODER: Why = "has one scheme for all experts";
     let mut demands = Demand::agreements(&model.layers, |layer| layer.mixture(), STACKS);
@@ -69,7 +69,7 @@ fn demands(subject: &Subject, model: &Quantized) -> Vec<Demand> {
 }
 
 /// With several schemes, weights are decoded only at the first call of the whole model.
-fn needs_one_scheme(subject: &Subject, model: &Quantized) -> Option<Why> {
+fn needs_one_scheme(subject: &Subject, model: &QuantizedLayers) -> Option<Why> {
     let architecture = &subject.architecture;
     let is_odd = |layer: &Layer| layer.scheme.is_some() && layer.role != Role::Linear;
     let is_packed = model.dense_schemes.iter().any(|&scheme| !is_fp8(scheme));
@@ -93,7 +93,7 @@ fn needs_one_scheme(subject: &Subject, model: &Quantized) -> Option<Why> {
 }
 
 /// The layers that have the scheme of `--to` keep it. No other becomes less precise than it was.
-fn one_scheme(model: &Quantized, why: Why) -> Vec<Demand> {
+fn one_scheme(model: &QuantizedLayers, why: Why) -> Vec<Demand> {
     let dense = || model.layers.iter().filter(|layer| layer.mixture().is_none());
     let main = dense().find(|layer| layer.is_usual).and_then(|layer| layer.scheme);
     // Smaller groups that some layers need suit the others too.
@@ -111,7 +111,7 @@ fn one_scheme(model: &Quantized, why: Why) -> Vec<Demand> {
     others.filter_map(demand).collect()
 }
 
-fn rejects_activations(model: &Quantized, scheme: Scheme) -> Option<Why> {
+fn rejects_activations(model: &QuantizedLayers, scheme: Scheme) -> Option<Why> {
     let is_ragged = |layer: &Layer| {
         layer.scheme == Some(scheme) && !layer.columns.is_multiple_of(FP8_BLOCK_SIDE)
     };

@@ -4,10 +4,10 @@ use narrowcast::Scheme;
 
 use super::transformers::NO_MODEL_TYPE;
 use super::{Case, Demand, Medium, Objection, Rules, Why};
-use crate::layout::schemes::FP8_BLOCK_SIDE;
+use crate::convention::schemes::FP8_BLOCK_SIDE;
 use crate::model::Subject;
 use crate::model::layers::{self, Fusion, Role};
-use crate::model::quantized::{Layer, Quantized, is_fp8};
+use crate::model::quantized::{Layer, QuantizedLayers, is_fp8};
 
 pub const RULES: Rules = Rules {
     name: "vllm",
@@ -46,7 +46,7 @@ fn objects(case: &Case) -> Option<Objection> {
     None
 }
 
-fn demands(_: &Subject, model: &Quantized) -> Vec<Demand> {
+fn demands(_: &Subject, model: &QuantizedLayers) -> Vec<Demand> {
     let is_dense = |layer: &&Layer| layer.mixture().is_none();
     let fusion = Fusion::new(model.layers.iter().filter(is_dense).map(|layer| layer.module));
     Demand::agreements(
@@ -56,7 +56,7 @@ fn demands(_: &Subject, model: &Quantized) -> Vec<Demand> {
     )
 }
 
-fn needs_activations(model: &Quantized, scheme: Scheme) -> Option<Why> {
+fn needs_activations(model: &QuantizedLayers, scheme: Scheme) -> Option<Why> {
     if scheme == Scheme::Fp8Block {
         Some("runs fp8-block only with FP8 inputs")
     } else {

@@ -9,8 +9,8 @@ use serde_json::Value;
 use super::architectures::FLOAT_INPUT_KEYS;
 use super::decoder::Decoder;
 use super::layers::Architecture;
-use crate::json::{Document, Member};
-use crate::{Result, layout};
+use crate::json::{Document, JsonMember};
+use crate::{Result, convention};
 
 pub const FILE_NAME: &str = "config.json";
 
@@ -33,7 +33,7 @@ impl Config {
     }
 
     /// The members with one of `keys`, here and in nested configs, in the order of the text.
-    fn find_all(&self, keys: &[&str]) -> Result<Vec<Member>> {
+    fn find_all(&self, keys: &[&str]) -> Result<Vec<JsonMember>> {
         let mut found = Vec::new();
         self.collect(&self.0.root(), keys, MAX_DEPTH, &mut found)?;
         Ok(found)
@@ -44,7 +44,7 @@ impl Config {
         object: &Range<usize>,
         keys: &[&str],
         depth: usize,
-        found: &mut Vec<Member>,
+        found: &mut Vec<JsonMember>,
     ) -> Result<()> {
         for member in self.0.members(object)? {
             if keys.contains(&&*member.key) {
@@ -125,7 +125,7 @@ impl Config {
         Ok(!self.find_all(FLOAT_INPUT_KEYS)?.is_empty())
     }
 
-    fn quantizations(&self) -> Result<Vec<Member>> {
+    fn quantizations(&self) -> Result<Vec<JsonMember>> {
         let mut members = self.find_all(&QUANTIZATION_KEYS)?;
         members.retain(|member| self.0.is_object(&member.value));
         Ok(members)
@@ -136,7 +136,7 @@ impl Config {
         let mut formats = Vec::new();
         for member in self.quantizations()? {
             let quantization = self.0.get(&member.value).unwrap_or(Value::Null);
-            let named = layout::named_formats(&quantization);
+            let named = convention::named_formats(&quantization);
             formats.extend(named.map_err(|error| error.in_file(&self.0.path))?);
         }
         Ok(formats)

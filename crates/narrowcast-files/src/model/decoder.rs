@@ -3,7 +3,7 @@
 //! Whatever a model's tensors tell is not listed here: biases, fused layers, further norms and experts.
 
 #[derive(Clone, Copy, Debug)]
-pub struct Family {
+pub struct DecoderFamily {
     /// Whether its activation is GELU, and not SiLU.
     pub has_gelu: bool,
     /// Whether its norms take the mean away, and attention and the feed-forward layer share one.
@@ -16,28 +16,28 @@ pub struct Family {
     pub normalises_shares: bool,
 }
 
-const LLAMA: Family = Family {
+const LLAMA: DecoderFamily = DecoderFamily {
     has_gelu: false,
     is_parallel: false,
     is_gemma: false,
     has_local_layers: false,
     normalises_shares: true,
 };
-const GEMMA: Family = Family { has_gelu: true, is_gemma: true, ..LLAMA };
+const GEMMA: DecoderFamily = DecoderFamily { has_gelu: true, is_gemma: true, ..LLAMA };
 
 /// By transformers' model types and GGUF's architectures. The tests check each against transformers.
-const FAMILIES: [(&[&str], Family); 5] = [
+const FAMILIES: [(&[&str], DecoderFamily); 5] = [
     (&["llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe", "qwen3moe", "phi3"], LLAMA),
-    (&["qwen2_moe", "qwen2moe"], Family { normalises_shares: false, ..LLAMA }),
+    (&["qwen2_moe", "qwen2moe"], DecoderFamily { normalises_shares: false, ..LLAMA }),
     (&["gemma", "gemma2"], GEMMA),
-    (&["gemma3", "gemma3_text"], Family { has_local_layers: true, ..GEMMA }),
-    (&["phi", "phi2"], Family { has_gelu: true, is_parallel: true, ..LLAMA }),
+    (&["gemma3", "gemma3_text"], DecoderFamily { has_local_layers: true, ..GEMMA }),
+    (&["phi", "phi2"], DecoderFamily { has_gelu: true, is_parallel: true, ..LLAMA }),
 ];
 
 /// What a model says of itself.
 #[derive(Clone, Copy, Debug)]
 pub struct Decoder {
-    pub family: Family,
+    pub family: DecoderFamily,
     pub epsilon: f32,
     /// What a stored weight of a norm lacks.
     pub norm_offset: f32,

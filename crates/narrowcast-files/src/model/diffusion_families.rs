@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 
 use super::diffusion;
-use crate::layout::Weight;
+use crate::convention::Weight;
 
 #[derive(Debug)]
-pub struct Family {
+pub struct DiffusionFamily {
     /// What `general.architecture` says.
     pub architecture: &'static str,
     mark: &'static str,
@@ -20,8 +20,8 @@ const fn family(
     architecture: &'static str,
     mark: &'static str,
     [is_for_comfyui, is_for_diffusers]: [bool; 2],
-) -> Family {
-    Family { architecture, mark, is_for_comfyui, is_for_diffusers }
+) -> DiffusionFamily {
+    DiffusionFamily { architecture, mark, is_for_comfyui, is_for_diffusers }
 }
 
 const BOTH: [bool; 2] = [true, true];
@@ -30,7 +30,7 @@ const DIFFUSERS: [bool; 2] = [false, true];
 const NEITHER: [bool; 2] = [false, false];
 
 /// The first that matches counts.
-const FAMILIES: &[Family] = &[
+const FAMILIES: &[DiffusionFamily] = &[
     family("hyvid", "txt_in.individual_token_refiner.blocks.0.norm1.weight", COMFYUI),
     family("hyvid", "context_embedder.token_refiner.refiner_blocks.0.norm1.weight", DIFFUSERS),
     family("flux", "single_blocks.0.linear1.weight", BOTH),
@@ -58,7 +58,7 @@ const PREFIX: &str = "model.diffusion_model.";
 /// A ControlNet copies the blocks of the model that it steers.
 const CONTROLNETS: [&str; 2] = ["controlnet_", "input_hint_block."];
 
-pub fn of(weights: &[Weight]) -> Option<&'static Family> {
+pub fn of(weights: &[Weight]) -> Option<&'static DiffusionFamily> {
     let names = weights.iter().map(|weight| weight.name().trim_start_matches(PREFIX));
     if names.clone().any(|name| CONTROLNETS.iter().any(|start| name.starts_with(start))) {
         return None;

@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 
 use super::architectures::*;
-use crate::layout::{Weight, split_name};
+use crate::convention::{Weight, split_name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {

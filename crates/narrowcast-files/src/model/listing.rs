@@ -47,7 +47,7 @@ pub struct Listing {
 }
 
 /// Where a listing has been.
-struct Walk<'a> {
+struct FolderWalk<'a> {
     root: &'a Path,
     /// Which names are those of the weights that are read, or of their indexes.
     is_read: fn(&str) -> bool,
@@ -63,8 +63,13 @@ impl Listing {
     pub fn new(root: &Path, monitor: &Monitor) -> Result<(Self, &'static Container)> {
         let list = |is_read| {
             let mut listing = Self::default();
-            let mut walk =
-                Walk { root, is_read, ancestors: Vec::new(), visits: HashMap::new(), monitor };
+            let mut walk = FolderWalk {
+                root,
+                is_read,
+                ancestors: Vec::new(),
+                visits: HashMap::new(),
+                monitor,
+            };
             listing.add_folder(&mut walk, Path::new(""), None).map(|()| listing)
         };
         match list(is_weights_or_index)? {
@@ -93,7 +98,12 @@ impl Listing {
     }
 
     /// `home` is the real path of the model that the folder is a part of, unless it is one itself.
-    fn add_folder(&mut self, walk: &mut Walk, relative: &Path, home: Option<&Path>) -> Result<()> {
+    fn add_folder(
+        &mut self,
+        walk: &mut FolderWalk,
+        relative: &Path,
+        home: Option<&Path>,
+    ) -> Result<()> {
         let folder = walk.root.join(relative);
         let reading = |cause| Error::reading(&folder, cause);
         let real = folder.canonicalize().map_err(reading)?;

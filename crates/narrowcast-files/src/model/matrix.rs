@@ -3,7 +3,7 @@
 use narrowcast::{Cast, Isa, ViewMut};
 
 use crate::Result;
-use crate::layout::{Reader, Weight};
+use crate::convention::{Reader, Weight};
 use crate::tile::Tile;
 
 /// One matrix of a weight. A vector is a matrix of one row.

@@ -6,7 +6,7 @@ use narrowcast::DType;
 
 use crate::container::Metadata;
 use crate::container::gguf::{Fields, Value};
-use crate::layout;
+use crate::convention;
 
 /// Hashes of the file's own tensors.
 const HASHES: [&str; 3] = ["modelspec.hash_sha256", "sshs_model_hash", "sshs_legacy_hash"];
@@ -15,7 +15,7 @@ const TYPES: [&str; 4] = ["dtype", "torch_dtype", "precision", "modelspec.precis
 
 /// What a conversion does to a file's tensors.
 #[derive(Clone, Copy)]
-pub struct Change {
+pub struct TensorChanges {
     /// Some get another type, or go.
     pub alters: bool,
     /// Codes become plain numbers.
@@ -23,14 +23,14 @@ pub struct Change {
 }
 
 /// Removes the entries that `change` makes untrue, and gives their keys.
-pub fn remove_stale(metadata: &mut Metadata, change: Change) -> Vec<String> {
+pub fn remove_stale(metadata: &mut Metadata, change: TensorChanges) -> Vec<String> {
     let is_stale = |key: &String, value: &mut String| {
         let names_type = || {
             let name = value.trim_start_matches("torch.");
             TYPES.contains(&&**key) && (name.starts_with("fp") || name.parse::<DType>().is_ok())
         };
-        layout::is_metadata_marker(key)
-            || change.decodes && layout::describes_quantization(key)
+        convention::is_metadata_marker(key)
+            || change.decodes && convention::describes_quantization(key)
             || change.alters && (HASHES.contains(&&**key) || names_type())
     };
     metadata.extract_if(.., is_stale).map(|(key, _)| key).collect()

@@ -8,7 +8,7 @@ use narrowcast::Scheme::{self, *};
 use self::Size::{Large, Medium, Only, Small};
 use super::subject::Hyperparameters;
 use super::{Subject, gguf_kinds};
-use crate::layout::Weight;
+use crate::convention::Weight;
 
 /// One of llama.cpp's choices of a scheme for each tensor of a GGUF file.
 ///
@@ -87,7 +87,7 @@ pub fn fallback(scheme: Scheme) -> Option<Scheme> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum TensorKind {
     Head,
     Embedding,
     /// With any tensor that holds the values among other things.
@@ -98,7 +98,7 @@ enum Kind {
     Other,
 }
 
-impl Kind {
+impl TensorKind {
     fn of(name: &str) -> Self {
         let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
         match name {
@@ -163,7 +163,7 @@ impl Mix {
     /// A scheme for each of a model's weights, whether or not the weight can have it.
     pub(crate) fn schemes(self, subject: &Subject) -> Vec<Scheme> {
         let (weights, model) = (&subject.weights, &subject.hyperparameters);
-        let kinds = Vec::from_iter(weights.iter().map(|weight| Kind::of(weight.name())));
+        let kinds = Vec::from_iter(weights.iter().map(|weight| TensorKind::of(weight.name())));
         let block = |weight: &Weight| {
             gguf_kinds::in_block(weight.name())
                 .filter(|_| weight.name().starts_with("blk."))
@@ -173,25 +173,27 @@ impl Mix {
         order.retain(|&at| gguf_kinds::may_narrow(weights[at].name(), weights[at].shape()));
         order.sort_by_cached_key(|&at| (block(&weights[at]), weights[at].name()));
 
-        let is_tied = !kinds.contains(&Kind::Head);
-        let count = kinds.iter().filter(|&&kind| kind == Kind::Values).count();
+        let is_tied = !kinds.contains(&TensorKind::Head);
+        let count = kinds.iter().filter(|&&kind| kind == TensorKind::Values).count();
         let (mut values, mut downs) = (0.., 0..);
         let mut schemes = vec![self.base; weights.len()];
         for at in order {
             let is_expert = weights[at].name().contains("exps.");
             schemes[at] = match kinds[at] {
-                Kind::Head | Kind::Embedding if matches!(self.base, Mxfp4 | Nvfp4) => Q8_0,
+                TensorKind::Head | TensorKind::Embedding if matches!(self.base, Mxfp4 | Nvfp4) => {
+                    Q8_0
+                }
                 _ if self.base == Mxfp4 && self.size == Large && !is_expert => Q8_0,
                 _ if matches!(self.base, Mxfp4 | Nvfp4 | Q8_0) => self.base,
-                Kind::Embedding if !is_tied => self.base,
-                Kind::Head | Kind::Embedding if model.architecture == "falcon" => Q8_0,
-                Kind::Head | Kind::Embedding => Q6K,
-                Kind::Values | Kind::Keys if model.experts == 8 => Q8_0,
-                Kind::Values => {
+                TensorKind::Embedding if !is_tied => self.base,
+                TensorKind::Head | TensorKind::Embedding if model.architecture == "falcon" => Q8_0,
+                TensorKind::Head | TensorKind::Embedding => Q6K,
+                TensorKind::Values | TensorKind::Keys if model.experts == 8 => Q8_0,
+                TensorKind::Values => {
                     self.values(model, Depth { index: values.next().unwrap_or(0), count })
                 }
-                Kind::AttentionOutput => self.attention_output(model),
-                Kind::Down => {
+                TensorKind::AttentionOutput => self.attention_output(model),
+                TensorKind::Down => {
                     let own = block(&weights[at]).filter(|_| model.experts > 1);
                     let index = own.or(downs.next()).unwrap_or(0);
                     self.down(
@@ -200,7 +202,7 @@ impl Mix {
                         Depth { index, count: model.blocks },
                     )
                 }
-                Kind::Keys | Kind::Other => self.base,
+                TensorKind::Keys | TensorKind::Other => self.base,
             };
         }
         schemes

@@ -33,9 +33,9 @@ use self::index::{Index, WeightMap};
 pub use self::listing::Listing;
 pub use self::subject::{Subject, Wish};
 use crate::container::{self, Container, Encoding, Header, Hints, Stored};
+use crate::convention::{Assembly, AssemblyContext, Weight};
 use crate::file::{self, slashed};
 use crate::json::Document;
-use crate::layout::{Assembly, Context, Weight};
 use crate::limits::{self, MAX_TENSORS};
 use crate::message::{Flag, message};
 use crate::names::{self, folded};
@@ -120,7 +120,8 @@ impl Model {
     pub fn assemble(&self, monitor: &Monitor) -> Result<Assembly> {
         let headers: Vec<&Header> = self.shards.iter().map(|shard| &shard.header).collect();
         let is_declared_quantized = self.is_declared_quantized()?;
-        let context = Context { is_declared_quantized, plain_type: self.plain_type, monitor };
+        let context =
+            AssemblyContext { is_declared_quantized, plain_type: self.plain_type, monitor };
         let assembly = Assembly::new(&headers, context)?;
         let is_bare =
             |tensor: &&Stored| tensor.encoding.is_narrow_float() && !assembly.claims(tensor);

@@ -7,8 +7,8 @@ use narrowcast::Scheme;
 use super::architectures::FUSED_NAMES;
 use super::layers::{self, Architecture, Role};
 use super::targets;
-use crate::layout::compressed_tensors::{Declaration, Group};
-use crate::layout::split_name;
+use crate::convention::compressed_tensors::{Declaration, Group};
+use crate::convention::split_name;
 
 /// Whether a config asks engines to quantize the inputs of FP8 layers too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -83,7 +83,7 @@ pub struct Extras<'a> {
     pub modules_beside: &'a [String],
 }
 
-pub struct Quantized<'a> {
+pub struct QuantizedLayers<'a> {
     pub architecture: &'a Architecture,
     pub layers: Vec<Layer<'a>>,
     /// The schemes of the layers that are not experts, that of most layers first.
@@ -92,7 +92,7 @@ pub struct Quantized<'a> {
     pub expert_schemes: Vec<Option<Scheme>>,
 }
 
-impl<'a> Quantized<'a> {
+impl<'a> QuantizedLayers<'a> {
     pub fn new(architecture: &'a Architecture, layers: Vec<Layer<'a>>) -> Self {
         let (mut dense_schemes, mut expert_schemes) = (Vec::new(), Vec::new());
         for layer in &layers {

@@ -6,14 +6,14 @@ use narrowcast::{DType, Scheme};
 
 use super::config::{Config, MODEL_TYPES};
 use super::decoder::Decoder;
-use super::diffusion_families::{self, Family};
+use super::diffusion_families::{self, DiffusionFamily};
 use super::layers::{self, Architecture};
 use super::metadata::Provenance;
 use super::quantized::runs_in_bf16;
 use super::{Listing, Model};
 use crate::Result;
 use crate::container::gguf::{self, Fields};
-use crate::layout::{self, Weight};
+use crate::convention::{self, Weight};
 
 /// The files that make a folder a sentence-transformers model, and a diffusers pipeline.
 const SENTENCE_MODULES: &str = "modules.json";
@@ -33,7 +33,7 @@ pub struct Subject {
     pub diffusers_class: Option<String>,
     pub hyperparameters: Hyperparameters,
     /// Its family, if it is a diffusion model in GGUF.
-    pub diffusion: Option<&'static Family>,
+    pub diffusion: Option<&'static DiffusionFamily>,
     /// Whether it is what the user named, and not a part in a sub-folder or a file beside that.
     pub is_main: bool,
     pub is_in_pipeline: bool,
@@ -106,7 +106,7 @@ impl Subject {
         let is_scaled = model.is_declared_quantized()?
             || weights
                 .iter()
-                .any(|weight| weight.scaling.is_some() || layout::is_marker(weight.name()));
+                .any(|weight| weight.scaling.is_some() || convention::is_marker(weight.name()));
         let fields = model.shards[0].header.fields.as_ref();
         let first_type = weights.iter().find_map(|weight| weight.data.encoding.float());
         let runs_in_f32 = stated_type.or(first_type) == Some(DType::F32);
@@ -163,7 +163,7 @@ fn has_chosen_f32(weights: &[Weight], config: Option<Option<DType>>) -> bool {
     // scheme runs only in bf16. Where no config names a type, its embeddings tell.
     let has_halves = weights.iter().any(|weight| {
         weight.data.encoding.float().is_some_and(|dtype| dtype.bits() == 16)
-            && !layout::is_activation_scale(weight.name())
+            && !convention::is_activation_scale(weight.name())
     });
     let has_f32_embedding = || {
         let mut f32s = weights.iter().filter(|weight| weight.data.is(DType::F32));

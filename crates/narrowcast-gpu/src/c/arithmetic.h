@@ -100,50 +100,50 @@ NC_FN nc_estimate nc_as_computed(float value) {
 }
 
 // Whether f32 has enough bits below the output's to round an inexact estimate.
-NC_FN bool nc_has_room(nc_task task) {
-    int bits_below = task.rounding == NC_STOCHASTIC ? 16 : 2;
-    return nc_precision(task.out) + bits_below <= nc_precision(NC_F32) && task.overflow != NC_WRAP;
+NC_FN bool nc_has_room(nc_spec spec) {
+    int bits_below = spec.rounding == NC_STOCHASTIC ? 16 : 2;
+    return nc_precision(spec.out) + bits_below <= nc_precision(NC_F32) && spec.overflow != NC_WRAP;
 }
 
-NC_FN bool nc_is_single(nc_task task) {
-    return task.rounding == NC_NEAREST_EVEN && task.out.bits == 32;
+NC_FN bool nc_is_single(nc_spec spec) {
+    return spec.rounding == NC_NEAREST_EVEN && spec.out.bits == 32;
 }
 
 // An estimate that is known only if nc_roundable gives a value that rounds as the result does.
-NC_FN nc_estimate nc_estimate_result(nc_task task, float x, float y, float z) {
-    bool nearest = task.rounding == NC_NEAREST_EVEN, is_single = nc_is_single(task);
-    bool is_short = nc_precision(task.a) + nc_precision(task.b) <= nc_precision(NC_F32);
+NC_FN nc_estimate nc_estimate_result(nc_spec spec, float x, float y, float z) {
+    bool nearest = spec.rounding == NC_NEAREST_EVEN, is_single = nc_is_single(spec);
+    bool is_short = nc_precision(spec.a) + nc_precision(spec.b) <= nc_precision(NC_F32);
     nc_estimate result;
-    if (task.formula == NC_PRODUCT_IN_F32) return nc_as_computed(x * y * z);
-    if (task.formula == NC_SUM || task.formula == NC_DIFFERENCE) {
-        if (task.formula == NC_DIFFERENCE) y = -y;
+    if (spec.formula == NC_PRODUCT_IN_F32) return nc_as_computed(x * y * z);
+    if (spec.formula == NC_SUM || spec.formula == NC_DIFFERENCE) {
+        if (spec.formula == NC_DIFFERENCE) y = -y;
         // Within one type of at most 11 bits, rounding a sum to f32 first changes nothing.
-        bool one_type = nc_is_same_float(task.out, task.a) && nc_is_same_float(task.out, task.b);
+        bool one_type = nc_is_same_float(spec.out, spec.a) && nc_is_same_float(spec.out, spec.b);
         if (is_single || (nearest && one_type)) return nc_as_computed(x + y);
-        bool are_integers = !task.a.is_float && !task.b.is_float;
+        bool are_integers = !spec.a.is_float && !spec.b.is_float;
         result = are_integers ? nc_without_error(x + y, true) : nc_estimate_sum(x, y);
-    } else if (task.formula == NC_FUSED) {
+    } else if (spec.formula == NC_FUSED) {
         if (is_single) return nc_as_computed(nc_fma(x, y, z));
         result = nc_estimate_fused(x, y, z, is_short);
-    } else if (task.formula == NC_PRODUCT) {
+    } else if (spec.formula == NC_PRODUCT) {
         if (is_single) return nc_as_computed(x * y);
         result = nc_estimate_product(x, y, is_short);
     } else {
-        bool scales = task.formula == NC_SCALED_QUOTIENT;
+        bool scales = spec.formula == NC_SCALED_QUOTIENT;
         nc_estimate dividend = scales ? nc_estimate_product(x, y, true)
                                       : nc_without_error(x, nc_is_ordinary(x) | (x == 0));
         result = nc_estimate_quotient(dividend, scales ? z : y, is_single);
         if (scales && !is_short) result.is_known = false;
     }
     // The device's sums are rounded to nearest, which gives a zero another sign.
-    bool is_doubtful_zero = task.rounding == NC_DOWN && result.value == 0;
-    result.is_known &= (nc_has_room(task) || result.error == 0) && !is_doubtful_zero;
+    bool is_doubtful_zero = spec.rounding == NC_DOWN && result.value == 0;
+    result.is_known &= (nc_has_room(spec) || result.error == 0) && !is_doubtful_zero;
     return result;
 }
 
-NC_FN nc_u64 nc_compute_exactly(nc_task task, float x, float y, float z, nc_u32 noise) {
-    int formula = task.formula;
-    bool wraps = task.overflow == NC_WRAP;
+NC_FN nc_u64 nc_compute_exactly(nc_spec spec, float x, float y, float z, nc_u32 noise) {
+    int formula = spec.formula;
+    bool wraps = spec.overflow == NC_WRAP;
     nc_number left = nc_exact(x), right = nc_exact(y);
     if (formula == NC_PRODUCT || formula == NC_FUSED || formula == NC_SCALED_QUOTIENT) {
         left = nc_product(left, right);
@@ -153,12 +153,12 @@ NC_FN nc_u64 nc_compute_exactly(nc_task task, float x, float y, float z, nc_u32 
     if (formula == NC_QUOTIENT || formula == NC_SCALED_QUOTIENT) {
         left = nc_quotient(left, right, wraps);
     } else if (formula != NC_PRODUCT) {
-        left = nc_sum(left, right, task.rounding, wraps);
+        left = nc_sum(left, right, spec.rounding, wraps);
     }
-    return nc_encode(task.out, left, task.rounding, task.overflow, noise);
+    return nc_encode(spec.out, left, spec.rounding, spec.overflow, noise);
 }
 
-NC_FN nc_u64 nc_round_estimate(nc_task task, nc_estimate estimate, nc_u32 noise) {
-    float value = nc_roundable(estimate, task.rounding);
-    return nc_from_float(task.out, value, task.rounding, task.overflow, noise);
+NC_FN nc_u64 nc_round_estimate(nc_spec spec, nc_estimate estimate, nc_u32 noise) {
+    float value = nc_roundable(estimate, spec.rounding);
+    return nc_from_float(spec.out, value, spec.rounding, spec.overflow, noise);
 }

@@ -1,5 +1,5 @@
 // The arguments that every kernel takes, and where a thread's elements lie. A specialised kernel
-// has NC_FIXED_TASK, and may have NC_FIXED_RANK. A general one reads both from its arguments.
+// has NC_FIXED_SPEC, and may have NC_FIXED_RANK. A general one reads both from its arguments.
 
 #ifdef __OPENCL_VERSION__
 #pragma OPENCL FP_CONTRACT OFF
@@ -69,7 +69,7 @@ typedef struct {
     struct {
         int out, a, b, c;
     } access;
-} nc_task;
+} nc_spec;
 
 // What is never worth a kernel of its own.
 typedef struct {
@@ -104,7 +104,7 @@ typedef struct {
 
 // An item is the rectangle of `rows` and `columns` that a thread or a group takes at once.
 typedef struct {
-    nc_task task;
+    nc_spec spec;
     nc_values values;
     nc_u32 items, rank;
     nc_divider per_row; // The runs in a row.
@@ -115,20 +115,20 @@ typedef struct {
 
 #define NC_OPERANDS NC_GLOBAL nc_u8 *out, NC_GLOBAL nc_u8 *a, NC_GLOBAL nc_u8 *b, NC_GLOBAL nc_u8 *c
 
-// NC_RARE(f) and NC_RARELY(f, ...) call a long function f(task, x, y, z, noise) that few elements
+// NC_RARE(f) and NC_RARELY(f, ...) call a long function f(spec, x, y, z, noise) that few elements
 // need. A specialised kernel has one copy of it, and not one for each lane.
-#ifdef NC_FIXED_TASK
-#define NC_TASK(launch) NC_FIXED_TASK
+#ifdef NC_FIXED_SPEC
+#define NC_SPEC(launch) NC_FIXED_SPEC
 #define NC_RARE(f)                                                             \
     NC_OUTLINED nc_u64 f##_outlined(float x, float y, float z, nc_u32 noise) { \
-        const nc_task task = NC_FIXED_TASK;                                    \
-        return f(task, x, y, z, noise);                                        \
+        const nc_spec spec = NC_FIXED_SPEC;                                    \
+        return f(spec, x, y, z, noise);                                        \
     }
-#define NC_RARELY(f, task, x, y, z, noise) f##_outlined(x, y, z, noise)
+#define NC_RARELY(f, spec, x, y, z, noise) f##_outlined(x, y, z, noise)
 #else
-#define NC_TASK(launch) (launch)->task
+#define NC_SPEC(launch) (launch)->spec
 #define NC_RARE(f)
-#define NC_RARELY(f, task, x, y, z, noise) f(task, x, y, z, noise)
+#define NC_RARELY(f, spec, x, y, z, noise) f(spec, x, y, z, noise)
 #endif
 
 NC_FN nc_place nc_advance(nc_place at, nc_place stride, nc_u64 count) {

@@ -19,7 +19,7 @@ NC_FN nc_u64 nc_load(nc_type type, NC_GLOBAL const nc_u8 *memory, nc_u64 place) 
 
 // The code of the input x, which is a, b or c.
 #define NC_INPUT(x, at) \
-    (task.access.x == NC_CONSTANT ? launch->values.constants.x : nc_load(task.x, x, (at).x))
+    (spec.access.x == NC_CONSTANT ? launch->values.constants.x : nc_load(spec.x, x, (at).x))
 
 // Stores 1, 2, 4 or 8 bytes at a multiple of their number.
 NC_FN void nc_store_aligned(NC_GLOBAL nc_u8 *at, int bytes, nc_u64 value) {

@@ -3,10 +3,10 @@
 
 // The code of the scale that the rule gives for a finite amax. With powers of two, a search may
 // start one code below the least, from where it reaches only that.
-NC_FN int nc_first_scale(nc_task task, nc_u32 amax, float overall) {
-    nc_scheme scheme = task.scheme;
+NC_FN int nc_first_scale(nc_spec spec, nc_u32 amax, float overall) {
+    nc_scheme scheme = spec.scheme;
     float largest = nc_largest(scheme.element);
-    if (nc_has_power_scales(task)) {
+    if (nc_has_power_scales(spec)) {
         int largest_exponent = (int)(nc_bits(largest) >> NC_F32_FRACTION) - NC_F32.bias;
         int exponent = (int)((amax + scheme.exponent_bias) >> NC_F32_FRACTION);
         return max(exponent - largest_exponent, scheme.candidates ? -1 : 0);
@@ -32,21 +32,21 @@ NC_FN float nc_nearest_element(nc_type type, float magnitude) {
 
 // The run's squared error under the scale `tried`. Every step is the CPU's, in its order, since
 // the rounding of the sum decides between near ties.
-NC_FN float nc_squared_error(nc_task task, const nc_launch *launch, const nc_run *run,
+NC_FN float nc_squared_error(nc_spec spec, const nc_launch *launch, const nc_run *run,
                              float overall, int start, int tried) {
-    nc_type type = task.scheme.element;
-    nc_divisor divisor = nc_divisor_of(task, nc_widen(task.scheme.scale, tried), overall);
+    nc_type type = spec.scheme.element;
+    nc_divisor divisor = nc_divisor_of(spec, nc_widen(spec.scheme.scale, tried), overall);
     // These units keep the squares within f32.
-    bool is_power = nc_has_power_scales(task);
+    bool is_power = nc_has_power_scales(spec);
     float factor = is_power ? nc_power(NC_F32.bias - max(start, 0)) : overall;
     float scale = is_power ? nc_power(tried - max(start, 0)) : divisor.scale;
     float inverse = is_power ? nc_power(max(start, 0) - tried)
-                             : nc_float(nc_divide(task, NC_F32, 1.0f, scale));
-    bool is_nearest = task.rounding == NC_NEAREST_EVEN;
+                             : nc_float(nc_divide(spec, NC_F32, 1.0f, scale));
+    bool is_nearest = spec.rounding == NC_NEAREST_EVEN;
     float limit = nc_largest(type);
     if (is_nearest && divisor.scale > nc_power(-60) && divisor.bound == 0) {
         float huge = nc_largest(NC_F32);
-        nc_u64 code = NC_RARELY(nc_element_exactly, task, huge, overall, divisor.scale, 0);
+        nc_u64 code = NC_RARELY(nc_element_exactly, spec, huge, overall, divisor.scale, 0);
         limit = nc_widen(type, (nc_u32)code);
     }
 
@@ -54,13 +54,13 @@ NC_FN float nc_squared_error(nc_task task, const nc_launch *launch, const nc_run
     NC_FOR_RUN(i, NC_RUN) {
         float error = 0;
         if (i < NC_RUN_LEN(run->len)) {
-            float value = nc_abs_float(nc_run_value(task, run, i)) * factor, element;
+            float value = nc_abs_float(nc_run_value(spec, run, i)) * factor, element;
             if (is_nearest) {
                 nc_u32 quotient = min(nc_bits(value * inverse), nc_bits(limit));
                 element = nc_nearest_element(type, nc_float(quotient));
             } else {
                 nc_u32 noise = nc_lane_noise(launch, run->at.index, i);
-                nc_u32 code = nc_element(task, divisor, nc_run_value(task, run, i), noise);
+                nc_u32 code = nc_element(spec, divisor, nc_run_value(spec, run, i), noise);
                 element = nc_abs_float(nc_widen(type, code));
             }
             error = element * scale - value;
@@ -75,15 +75,15 @@ NC_FN float nc_squared_error(nc_task task, const nc_launch *launch, const nc_run
     return squares[0];
 }
 
-NC_FN int nc_best_scale(nc_task task, const nc_launch *launch, const nc_run *run, float overall,
+NC_FN int nc_best_scale(nc_spec spec, const nc_launch *launch, const nc_run *run, float overall,
                         int start) {
-    int best = start, lowest = task.scheme.scale.has_zero;
+    int best = start, lowest = spec.scheme.scale.has_zero;
     float least = nc_float(NC_F32_INFINITY);
 #pragma unroll 1
-    for (int candidate = 0; candidate < task.scheme.candidates; candidate++) {
-        int distance = (int)((nc_u32)(task.scheme.distances >> 8 * candidate) << 24) >> 24;
-        int tried = min(max(start + distance, lowest), (int)task.scheme.scale.max_code);
-        float error = nc_squared_error(task, launch, run, overall, start, tried);
+    for (int candidate = 0; candidate < spec.scheme.candidates; candidate++) {
+        int distance = (int)((nc_u32)(spec.scheme.distances >> 8 * candidate) << 24) >> 24;
+        int tried = min(max(start + distance, lowest), (int)spec.scheme.scale.max_code);
+        float error = nc_squared_error(spec, launch, run, overall, start, tried);
         if (error < least) {
             least = error;
             best = tried;
@@ -95,27 +95,27 @@ NC_FN int nc_best_scale(nc_task task, const nc_launch *launch, const nc_run *run
 // A thread takes NC_ITEMS runs, a group apart.
 NC_KERNEL void nc_kernel(NC_OPERANDS, const nc_launch arguments) {
     const nc_launch *launch = &arguments;
-    const nc_task task = NC_TASK(launch);
+    const nc_spec spec = NC_SPEC(launch);
     nc_u32 size = NC_GROUP_SIZE, first = NC_GROUP * size * NC_ITEMS + NC_THREAD;
     nc_run runs[NC_ITEMS];
     NC_UNROLLED(turn, NC_ITEMS) {
         nc_place at = nc_locate(launch, min(first + turn * size, launch->items - 1));
         nc_place_run(launch, a, at, launch->columns.len, &runs[turn]);
-        nc_load_run(task, &runs[turn]);
+        nc_load_run(spec, &runs[turn]);
     }
     float overall =
-        task.scheme.has_global_scale ? nc_float((nc_u32)NC_INPUT(c, launch->origin)) : 1.0f;
+        spec.scheme.has_global_scale ? nc_float((nc_u32)NC_INPUT(c, launch->origin)) : 1.0f;
     NC_UNROLLED(turn, NC_ITEMS) {
         if (first + turn * size >= launch->items) break;
         const nc_run *run = &runs[turn];
-        nc_u32 amax = nc_run_maximum(task, run), code = (nc_u32)task.scheme.scale.nan_code;
+        nc_u32 amax = nc_run_maximum(spec, run), code = (nc_u32)spec.scheme.scale.nan_code;
         if (amax < NC_F32_INFINITY) {
-            code = nc_best_scale(task, launch, run, overall, nc_first_scale(task, amax, overall));
+            code = nc_best_scale(spec, launch, run, overall, nc_first_scale(spec, amax, overall));
         }
-        if (!task.scheme.is_fake) nc_store(task.scheme.scale, b, run->at.b, code);
-        nc_divisor divisor = nc_divisor_of(task, nc_unpack_one(task.scheme.scale, code), overall);
-        if (!nc_write_quickly(task, launch, out, run, divisor, amax)) {
-            nc_write_slowly(task, launch, out, run, divisor);
+        if (!spec.scheme.is_fake) nc_store(spec.scheme.scale, b, run->at.b, code);
+        nc_divisor divisor = nc_divisor_of(spec, nc_unpack_one(spec.scheme.scale, code), overall);
+        if (!nc_write_quickly(spec, launch, out, run, divisor, amax)) {
+            nc_write_slowly(spec, launch, out, run, divisor);
         }
     }
 }

@@ -1,39 +1,39 @@
-// Quantization: the scale for a largest magnitude, and the element for a value. task.a is the
+// Quantization: the scale for a largest magnitude, and the element for a value. spec.a is the
 // source's type. The global scale is called `overall`, since OpenCL reserves the other word.
 
-// The same task for other arithmetic, to nearest-even.
-NC_FN nc_task nc_subtask(nc_task task, int formula, nc_type out, int overflow) {
-    task.formula = formula;
-    task.out = out;
-    task.a = task.scheme.element;
-    task.b = task.scheme.scale;
-    task.rounding = NC_NEAREST_EVEN;
-    task.overflow = overflow;
-    return task;
+// The same spec for other arithmetic, to nearest-even.
+NC_FN nc_spec nc_subspec(nc_spec spec, int formula, nc_type out, int overflow) {
+    spec.formula = formula;
+    spec.out = out;
+    spec.a = spec.scheme.element;
+    spec.b = spec.scheme.scale;
+    spec.rounding = NC_NEAREST_EVEN;
+    spec.overflow = overflow;
+    return spec;
 }
 
 // x / y as the nearest finite code of `type`.
-NC_FN nc_u32 nc_divide(nc_task task, nc_type type, float x, float y) {
-    task = nc_subtask(task, NC_QUOTIENT, type, NC_SATURATE);
-    nc_estimate estimate = nc_estimate_result(task, x, y, 0);
-    return (nc_u32)(estimate.is_known ? nc_round_estimate(task, estimate, 0)
-                                      : nc_compute_exactly(task, x, y, 0, 0));
+NC_FN nc_u32 nc_divide(nc_spec spec, nc_type type, float x, float y) {
+    spec = nc_subspec(spec, NC_QUOTIENT, type, NC_SATURATE);
+    nc_estimate estimate = nc_estimate_result(spec, x, y, 0);
+    return (nc_u32)(estimate.is_known ? nc_round_estimate(spec, estimate, 0)
+                                      : nc_compute_exactly(spec, x, y, 0, 0));
 }
 
 // The scale of a tensor, a row or a tile. It is never zero.
-NC_FN float nc_quotient_scale(nc_task task, float amax) {
-    nc_u32 code = nc_divide(task, task.scheme.scale, amax, nc_largest(task.scheme.element));
-    return nc_widen(task.scheme.scale, max(code, 1u));
+NC_FN float nc_quotient_scale(nc_spec spec, float amax) {
+    nc_u32 code = nc_divide(spec, spec.scheme.scale, amax, nc_largest(spec.scheme.element));
+    return nc_widen(spec.scheme.scale, max(code, 1u));
 }
 
 // The bits of the global scale, which takes amax to the largest element times the largest scale.
-NC_FN nc_u32 nc_global_scale(nc_task task, float amax) {
-    float top = nc_largest(task.scheme.element) * nc_largest(task.scheme.scale);
-    return amax == 0 ? nc_bits(1.0f) : nc_divide(task, NC_F32, top, amax);
+NC_FN nc_u32 nc_global_scale(nc_spec spec, float amax) {
+    float top = nc_largest(spec.scheme.element) * nc_largest(spec.scheme.scale);
+    return amax == 0 ? nc_bits(1.0f) : nc_divide(spec, NC_F32, top, amax);
 }
 
-NC_FN bool nc_has_power_scales(nc_task task) {
-    return !task.scheme.scale.has_zero;
+NC_FN bool nc_has_power_scales(nc_spec spec) {
+    return !spec.scheme.scale.has_zero;
 }
 
 NC_FN bool nc_is_moderate(float x) {
@@ -76,12 +76,12 @@ typedef struct {
     nc_ratio ratio;
 } nc_divisor;
 
-NC_FN nc_divisor nc_divisor_of(nc_task task, float scale, float overall) {
+NC_FN nc_divisor nc_divisor_of(nc_spec spec, float scale, float overall) {
     // The margin covers the rounding of both products.
-    float decoded = nc_largest(task.scheme.element) * scale * 1.001f;
+    float decoded = nc_largest(spec.scheme.element) * scale * 1.001f;
     bool is_quick = nc_is_moderate(scale) && nc_is_moderate(overall) &&
-                    decoded < nc_largest(task.a) * overall;
-    float inverse = nc_has_power_scales(task) ? nc_float(2 * nc_bits(1.0f) - nc_bits(scale))
+                    decoded < nc_largest(spec.a) * overall;
+    float inverse = nc_has_power_scales(spec) ? nc_float(2 * nc_bits(1.0f) - nc_bits(scale))
                                               : nc_rough_inverse(scale);
     nc_divisor divisor = {scale, overall, is_quick ? nc_power(64) : scale == scale ? 0.0f : -1.0f,
                           nc_ratio_of(overall, scale, is_quick ? inverse : 0)};
@@ -93,42 +93,42 @@ NC_FN bool nc_is_quick(nc_divisor divisor, float magnitude) {
 }
 
 // A float that rounds to the same element as x * overall / scale, if x nc_is_quick.
-NC_FN float nc_scaled_down(nc_task task, nc_divisor divisor, float x) {
+NC_FN float nc_scaled_down(nc_spec spec, nc_divisor divisor, float x) {
     float magnitude = nc_abs_float(x), scaled = x * divisor.ratio.inverse;
-    if (!nc_has_power_scales(task)) {
+    if (!nc_has_power_scales(spec)) {
         float quotient = nc_times(magnitude, divisor.ratio);
         // Beside a global scale, a scale is so short that its product with a tie is exact.
-        float remainder = task.scheme.has_global_scale
+        float remainder = spec.scheme.has_global_scale
                               ? nc_fma(magnitude, divisor.overall, -(quotient * divisor.scale))
                               : nc_fma(-quotient, divisor.scale, magnitude);
-        scaled = nc_roundable_product(quotient, remainder, divisor.ratio.inverse, task.rounding);
+        scaled = nc_roundable_product(quotient, remainder, divisor.ratio.inverse, spec.rounding);
         // An integer element is symmetric, and its type is not.
-        if (!task.scheme.element.is_float) {
-            scaled = nc_min_float(scaled, nc_largest(task.scheme.element));
+        if (!spec.scheme.element.is_float) {
+            scaled = nc_min_float(scaled, nc_largest(spec.scheme.element));
         }
         scaled = nc_with_sign(scaled, x);
     }
     // Underflow on the way matters only to the modes that round everything but zero outward.
-    bool outward = task.rounding == NC_UP || task.rounding == NC_DOWN || task.rounding == NC_ODD;
+    bool outward = spec.rounding == NC_UP || spec.rounding == NC_DOWN || spec.rounding == NC_ODD;
     return outward && scaled == 0 && x != 0 ? nc_float(nc_bits(scaled) | 1) : scaled;
 }
 
 // The element for any value and scale. It steps down while it would decode to infinity in the
 // source's type.
-NC_FN nc_u64 nc_element_exactly(nc_task task, float x, float overall, float scale, nc_u32 noise) {
-    nc_type type = task.scheme.element;
+NC_FN nc_u64 nc_element_exactly(nc_spec spec, float x, float overall, float scale, nc_u32 noise) {
+    nc_type type = spec.scheme.element;
     nc_number value = nc_exact(x);
     if (scale != scale) return 0;
     if (value.kind != NC_FINITE) return type.nan_code | (value.negative ? type.sign_mask : 0);
 
     value = nc_quotient(nc_product(value, nc_exact(overall)), nc_exact(scale), false);
-    nc_u64 code = nc_encode(type, value, task.rounding, NC_SATURATE, noise);
+    nc_u64 code = nc_encode(type, value, spec.rounding, NC_SATURATE, noise);
     nc_u64 magnitude = type.is_float ? code & type.magnitude_mask
                                      : min(nc_decode(type, code).significand, type.max_code);
     for (; magnitude > 0; magnitude--) {
         nc_number scaled = nc_product(nc_decode(type, magnitude), nc_exact(scale));
         scaled = nc_quotient(scaled, nc_exact(overall), false);
-        if (nc_encode_float(task.a, scaled, NC_NEAREST_EVEN, NC_STANDARD, 0) <= task.a.max_code) {
+        if (nc_encode_float(spec.a, scaled, NC_NEAREST_EVEN, NC_STANDARD, 0) <= spec.a.max_code) {
             break;
         }
     }
@@ -139,58 +139,58 @@ NC_FN nc_u64 nc_element_exactly(nc_task task, float x, float overall, float scal
 NC_RARE(nc_element_exactly)
 
 // x * overall / scale, rounded once to an element.
-NC_FN nc_u32 nc_element(nc_task task, nc_divisor divisor, float x, nc_u32 noise) {
+NC_FN nc_u32 nc_element(nc_spec spec, nc_divisor divisor, float x, nc_u32 noise) {
     if (!nc_is_quick(divisor, nc_abs_float(x))) {
-        return NC_RARELY(nc_element_exactly, task, x, divisor.overall, divisor.scale, noise);
+        return NC_RARELY(nc_element_exactly, spec, x, divisor.overall, divisor.scale, noise);
     }
-    nc_type type = task.scheme.element;
-    nc_u32 bits = nc_bits(nc_scaled_down(task, divisor, x));
-    return type.is_float ? nc_narrow(type, bits, task.rounding, NC_SATURATE, noise)
-                         : nc_narrow_to_integer(type, bits, task.rounding, noise);
+    nc_type type = spec.scheme.element;
+    nc_u32 bits = nc_bits(nc_scaled_down(spec, divisor, x));
+    return type.is_float ? nc_narrow(type, bits, spec.rounding, NC_SATURATE, noise)
+                         : nc_narrow_to_integer(type, bits, spec.rounding, noise);
 }
 
 // nc_estimate_result for element * scale / overall, which knows how short an element is.
-NC_FN nc_estimate nc_estimate_decoded(nc_task task, float element, float scale, float overall) {
+NC_FN nc_estimate nc_estimate_decoded(nc_spec spec, float element, float scale, float overall) {
     float product = element * scale;
     // Such a product is exact, or else is rounded just as the output is.
-    bool is_final = task.formula == NC_PRODUCT && (task.b.bits < 32 || nc_is_single(task));
-    if (is_final && nc_fits_float(task.out)) return nc_without_error(product, product == product);
-    if (!nc_has_room(task)) return nc_estimate_result(task, element, scale, overall);
+    bool is_final = spec.formula == NC_PRODUCT && (spec.b.bits < 32 || nc_is_single(spec));
+    if (is_final && nc_fits_float(spec.out)) return nc_without_error(product, product == product);
+    if (!nc_has_room(spec)) return nc_estimate_result(spec, element, scale, overall);
     float magnitude = nc_abs_float(product), value;
     bool is_known;
-    if (task.formula == NC_PRODUCT) {
+    if (spec.formula == NC_PRODUCT) {
         float error = nc_fma(nc_abs_float(element), nc_abs_float(scale), -magnitude);
-        value = nc_roundable_product(magnitude, error, 1.0f, task.rounding);
+        value = nc_roundable_product(magnitude, error, 1.0f, spec.rounding);
         is_known = nc_is_moderate(nc_abs_float(scale)) || element == 0;
     } else {
         nc_ratio ratio = nc_ratio_of(nc_abs_float(scale), overall, nc_rough_inverse(overall));
         value = nc_times(nc_abs_float(element), ratio);
         float remainder = nc_fma(-value, overall, magnitude);
-        value = nc_roundable_product(value, remainder, ratio.inverse, task.rounding);
+        value = nc_roundable_product(value, remainder, ratio.inverse, spec.rounding);
         is_known = nc_is_moderate(overall);
     }
     return nc_without_error(nc_with_sign(value, product), is_known && product == product);
 }
 
-NC_FN nc_task nc_dequantizing(nc_task task) {
-    int formula = task.scheme.has_global_scale ? NC_SCALED_QUOTIENT : NC_PRODUCT;
-    return nc_subtask(task, formula, task.out, NC_STANDARD);
+NC_FN nc_spec nc_dequantizing(nc_spec spec) {
+    int formula = spec.scheme.has_global_scale ? NC_SCALED_QUOTIENT : NC_PRODUCT;
+    return nc_subspec(spec, formula, spec.out, NC_STANDARD);
 }
 
-NC_FN nc_u64 nc_dequantize_exactly(nc_task task, float element, float scale, float overall,
+NC_FN nc_u64 nc_dequantize_exactly(nc_spec spec, float element, float scale, float overall,
                                    nc_u32 noise) {
-    return nc_compute_exactly(nc_dequantizing(task), element, scale, overall, noise);
+    return nc_compute_exactly(nc_dequantizing(spec), element, scale, overall, noise);
 }
 
 NC_RARE(nc_dequantize_exactly)
 
 // What is stored for x: its element, or in a fake quantization the value that this stands for.
-NC_FN nc_u64 nc_quantized(nc_task task, nc_divisor divisor, float x, nc_u32 noise) {
-    nc_u32 code = nc_element(task, divisor, x, noise);
-    if (!task.scheme.is_fake) return code;
-    float element = nc_widen(task.scheme.element, code);
+NC_FN nc_u64 nc_quantized(nc_spec spec, nc_divisor divisor, float x, nc_u32 noise) {
+    nc_u32 code = nc_element(spec, divisor, x, noise);
+    if (!spec.scheme.is_fake) return code;
+    float element = nc_widen(spec.scheme.element, code);
     nc_estimate value =
-        nc_estimate_decoded(nc_dequantizing(task), element, divisor.scale, divisor.overall);
-    if (value.is_known) return nc_round_estimate(nc_dequantizing(task), value, 0);
-    return NC_RARELY(nc_dequantize_exactly, task, element, divisor.scale, divisor.overall, 0);
+        nc_estimate_decoded(nc_dequantizing(spec), element, divisor.scale, divisor.overall);
+    if (value.is_known) return nc_round_estimate(nc_dequantizing(spec), value, 0);
+    return NC_RARELY(nc_dequantize_exactly, spec, element, divisor.scale, divisor.overall, 0);
 }

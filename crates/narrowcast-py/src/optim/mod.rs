@@ -106,29 +106,33 @@ impl<'py> Plan<'py> {
         let step = stored(intern!(py, "step"))?.extract::<u64>()?.saturating_add(1);
         let role = |of| Role { of, position };
         let tensor = Tensor::describe(&parameter, role(Part::Parameter), self.torch)?;
-        let (kind, strides) =
-            (tensor.kind.clone(), tensor.strides.clone().filter(|_| tensor.is_dense()));
+        let (signature, strides) =
+            (tensor.signature.clone(), tensor.strides.clone().filter(|_| tensor.is_dense()));
         let mut addresses = Addresses::default();
         addresses.written[0] = self.place(parameter, tensor, &strides, role(Part::Parameter))?;
         let mut follower = |object: Object<'py>, part| {
             let tensor = Tensor::describe(&object, role(part), self.torch)?;
-            tensor.kind.check_matches(&kind, role(part))?;
+            tensor.signature.check_matches(&signature, role(part))?;
             self.place(object, tensor, &strides, role(part))
         };
         addresses.gradient = follower(gradient, Part::Gradient)?;
         for (address, name) in addresses.written[1..].iter_mut().zip(state_names) {
             *address = follower(stored(name.bind(py))?, Part::State)?;
         }
-        if kind.shape.contains(&0) {
+        if signature.shape.contains(&0) {
             return Ok(());
         }
         let update = Update {
             coefficients: settings.coefficients(step, is_fresh),
-            is_bf16: kind.is_bf16,
+            is_bf16: signature.is_bf16,
             seeds: optim::seeds(*seed, position, step),
-            numbering: number(&kind.shape, strides, tile)?,
+            numbering: number(&signature.shape, strides, tile)?,
         };
-        self.updates.entry(kind.device).or_default().push(Checked { position, update, addresses });
+        self.updates.entry(signature.device).or_default().push(Checked {
+            position,
+            update,
+            addresses,
+        });
         Ok(())
     }
 
@@ -162,14 +166,16 @@ impl<'py> Plan<'py> {
             let message = format!("{role} is expanded, so its elements share memory; clone it");
             return Err(Error::value(message));
         }
-        let shape = tensor.kind.shape.to_vec();
+        let shape = tensor.signature.shape.to_vec();
         let copy = match strides {
             Some(strides) => object.call_method1("new_empty_strided", (shape, strides.to_vec())),
             None => object.call_method1("new_empty", (shape,)),
         };
         let copy = copy?.call_method1("copy_", (&object,))?;
         let described = Tensor::describe(&copy, role, self.torch)?;
-        if (&described.kind, &described.strides) != (&tensor.kind, strides) || !described.is_plain {
+        if (&described.signature, &described.strides) != (&tensor.signature, strides)
+            || !described.is_plain
+        {
             return Err(Error::wrong_type(format!("{role} cannot be copied; pass a plain tensor")));
         }
         self.copies.extend(is_written.then_some([object, copy]));

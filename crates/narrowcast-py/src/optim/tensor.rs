@@ -40,14 +40,14 @@ impl fmt::Display for Role {
 
 /// What a parameter shares with its gradient and its state.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Kind {
+pub struct Signature {
     pub is_bf16: bool,
     /// The number of a CUDA device, or `None` for the CPU.
     pub device: Option<usize>,
     pub shape: PerAxis<usize>,
 }
 
-impl Kind {
+impl Signature {
     #[inline(always)]
     pub fn check_matches(&self, parameter: &Self, role: Role) -> Result<()> {
         if self == parameter {
@@ -64,7 +64,7 @@ impl Kind {
     }
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let dtype = if self.is_bf16 { "bfloat16" } else { "float32" };
         let device = self.device.map_or("cpu".into(), |number| format!("cuda:{number}"));
@@ -77,7 +77,7 @@ pub type Strides = Option<PerAxis<usize>>;
 
 /// What a tensor says of its elements. Its address may be wrong, if its storage was freed.
 struct Claim {
-    kind: Kind,
+    signature: Signature,
     /// In elements.
     strides: PerAxis<usize>,
     address: usize,
@@ -95,11 +95,11 @@ impl Claim {
             DLDeviceType::CUDA => Some(device.device_id as usize),
             _ => return None,
         };
-        let kind =
-            Kind { is_bf16: dtype == DType::Bf16, device, shape: per_axis(shape, |len| len) };
-        let strides = per_axis(strides, |bytes| bytes as usize >> kind.width().ilog2());
+        let signature =
+            Signature { is_bf16: dtype == DType::Bf16, device, shape: per_axis(shape, |len| len) };
+        let strides = per_axis(strides, |bytes| bytes as usize >> signature.width().ilog2());
         let address = first.expose_provenance();
-        (kind.is_bf16 || dtype == DType::F32).then_some(Self { kind, strides, address })
+        (signature.is_bf16 || dtype == DType::F32).then_some(Self { signature, strides, address })
     }
 
     /// The way that finds out what is wrong, and that older versions of PyTorch need.
@@ -131,7 +131,7 @@ impl Claim {
         };
         let numbers = |tuple: Object<'_>| tuple.extract::<Vec<usize>>().map(PerAxis::from_vec);
         Ok(Self {
-            kind: Kind { is_bf16, device, shape: numbers(tensor.getattr("shape")?)? },
+            signature: Signature { is_bf16, device, shape: numbers(tensor.getattr("shape")?)? },
             strides: numbers(tensor.call_method0("stride")?)?,
             // A wrapper has none.
             address: tensor.call_method0("data_ptr").and_then(|it| it.extract()).unwrap_or(0),
@@ -140,16 +140,16 @@ impl Claim {
 
     /// The bytes from the first element to the end of the last. PyTorch has no negative strides.
     fn reach(&self) -> usize {
-        let axes = self.strides.iter().zip(&self.kind.shape);
+        let axes = self.strides.iter().zip(&self.signature.shape);
         let last =
             axes.map(|(stride, len)| stride.saturating_mul(len - 1)).fold(0, usize::saturating_add);
-        last.saturating_add(1).saturating_mul(self.kind.width())
+        last.saturating_add(1).saturating_mul(self.signature.width())
     }
 }
 
 /// A tensor whose storage holds all its elements.
 pub struct Tensor<'py> {
-    pub kind: Kind,
+    pub signature: Signature,
     pub strides: Strides,
     pub address: usize,
     /// Whether memory holds the values themselves, and at multiples of their size.
@@ -167,7 +167,7 @@ impl<'py> Tensor<'py> {
             None => Claim::by_asking(tensor, role)?,
         };
         let storage = torch.untyped_storage.call(tensor)?;
-        let is_empty = claim.kind.shape.contains(&0);
+        let is_empty = claim.signature.shape.contains(&0);
         let holds = |memory: Range<usize>| {
             let end = claim.address.saturating_add(claim.reach());
             memory.start != 0 && memory.start <= claim.address && end <= memory.end
@@ -178,26 +178,26 @@ impl<'py> Tensor<'py> {
                  first, and give a tensor that wraps others to an optimizer of PyTorch's"
             )));
         }
-        let Claim { kind, strides, address } = claim;
-        let axes = strides.iter().zip(&kind.shape);
+        let Claim { signature, strides, address } = claim;
+        let axes = strides.iter().zip(&signature.shape);
         let strides = (!is_empty && !continue_each_other(axes.clone().rev()))
             .then(|| axes.map(|(&stride, &len)| if len == 1 { 0 } else { stride }).collect());
         let is_plain =
-            !torch.is_neg.call(tensor)?.is_truthy()? && address.is_multiple_of(kind.width());
-        Ok(Self { kind, strides, address, is_plain, storage })
+            !torch.is_neg.call(tensor)?.is_truthy()? && address.is_multiple_of(signature.width());
+        Ok(Self { signature, strides, address, is_plain, storage })
     }
 
     /// Whether the elements fill their memory, with the axes in any order.
     pub fn is_dense(&self) -> bool {
         let Some(strides) = &self.strides else { return true };
-        let mut axes = Vec::from_iter(strides.iter().zip(&self.kind.shape));
+        let mut axes = Vec::from_iter(strides.iter().zip(&self.signature.shape));
         axes.sort_unstable();
         continue_each_other(axes.into_iter())
     }
 
     /// Whether an axis shows the same element more than once.
     pub fn is_expanded(&self) -> bool {
-        let mut axes = self.strides.iter().flatten().zip(&self.kind.shape);
+        let mut axes = self.strides.iter().flatten().zip(&self.signature.shape);
         axes.any(|(&stride, &len)| stride == 0 && len > 1)
     }
 }

@@ -17,4 +17,4 @@ pub use formats::{Float, Integer, Kind, decode, float, kind, width};
 pub use levels::{Group, LevelScheme};
 pub use noise::{SplitMix64, noise};
 pub use place::{Outcome, Place, nearest};
-pub use quantize::{Recipe, global_scale, mx_scale, nvfp4_scale, q8_scale, quotient_scale};
+pub use quantize::{BlockCodec, global_scale, mx_scale, nvfp4_scale, q8_scale, quotient_scale};

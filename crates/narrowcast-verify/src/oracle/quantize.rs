@@ -55,7 +55,7 @@ pub fn mx_scale(amax: &Value, element: DType, rule: ScaleRule) -> i32 {
 
 /// What turns the values of one block into codes, and back.
 #[derive(Clone, Debug)]
-pub struct Recipe {
+pub struct BlockCodec {
     /// The type of the codes.
     pub element: DType,
     /// The block's scale, as stored.
@@ -64,7 +64,7 @@ pub struct Recipe {
     pub global: Value,
 }
 
-impl Recipe {
+impl BlockCodec {
     /// The code for `value`, which came from a tensor of type `source`.
     pub fn encode(&self, value: &Value, source: DType, rounding: Rounding, index: u64) -> u64 {
         if !self.scale.is_finite() {

@@ -24,7 +24,7 @@ enum Operation {
 
 /// How the first operand lies, and the second too if it is named.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Layout {
+enum LayoutCase {
     Contiguous,
     InPlace,
     PaddedRows,
@@ -48,7 +48,7 @@ struct Cell {
     target: DType,
     rounding: Rounding,
     overflow: Overflow,
-    layout: Layout,
+    layout: LayoutCase,
 }
 
 impl Cell {
@@ -70,7 +70,7 @@ impl Cell {
 
     fn kind(&self) -> &'static str {
         match self.second {
-            _ if self.layout != Layout::Contiguous => "other layouts",
+            _ if self.layout != LayoutCase::Contiguous => "other layouts",
             None => "casts",
             Some((_, None)) => "array with number",
             Some(_) => "array with array",
@@ -79,7 +79,7 @@ impl Cell {
 
     /// The bytes that it moves each second.
     fn time(&self, memory: &mut Memory) -> Result<f64> {
-        use Layout::*;
+        use LayoutCase::*;
         let second = self.second.and_then(|(_, dtype)| dtype);
         for dtype in [Some(self.source), second].into_iter().flatten() {
             memory.inputs.entry(dtype).or_insert_with(|| data(dtype, &[3 * LEN]));
@@ -167,12 +167,12 @@ impl Dice {
         let rounding = self.pick(&[Rounding::NearestEven, other]);
         let unusual = if target.is_float() { Overflow::Saturate } else { Overflow::Wrap };
         let overflow = if self.pick(&[0, 1, 2, 3, 4]) == 0 { unusual } else { Overflow::Standard };
-        Cell { source, second, target, rounding, overflow, layout: Layout::Contiguous }
+        Cell { source, second, target, rounding, overflow, layout: LayoutCase::Contiguous }
     }
 }
 
 fn cells() -> Vec<Cell> {
-    use Layout::*;
+    use LayoutCase::*;
     let (mut dice, mut cells) = (Dice(1), Vec::new());
     let is_operand = |dtype: &DType| dtype.fits_f32();
     let operands: Vec<DType> = DType::ALL.iter().copied().filter(is_operand).collect();

@@ -25,8 +25,8 @@ pub struct LoopNest {
     pub scale: f32,
     /// Sorted by the output's strides, and merged. It has an axis even for one element or none.
     pub shape: Vec<usize>,
-    pub output: Operand,
-    pub inputs: Vec<Operand>,
+    pub output: LoopOperand,
+    pub inputs: Vec<LoopOperand>,
     /// An element's stochastic index is this plus its indices times `index_strides`, wrapping.
     pub index_origin: u64,
     pub index_strides: Vec<i64>,
@@ -34,7 +34,7 @@ pub struct LoopNest {
 
 /// The offset and strides count bytes, or nibbles for a packed type, whose last axis stays last.
 #[derive(Clone, Debug)]
-pub struct Operand {
+pub struct LoopOperand {
     pub dtype: DType,
     pub offset: usize,
     pub strides: Vec<isize>,
@@ -118,7 +118,7 @@ fn loop_nest(
         let unit = |operand: usize| plan.dtypes.get(operand).map_or(1, |dtype| dtype.unit() as i64);
         axes = vec![(plan.len(), std::array::from_fn(unit))];
     }
-    let operand = |operand: usize| Operand {
+    let operand = |operand: usize| LoopOperand {
         dtype: plan.dtypes[operand],
         offset: plan.origins[operand] as usize,
         strides: axes.iter().map(|(_, strides)| strides[operand] as isize).collect(),

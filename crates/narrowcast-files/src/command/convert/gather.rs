@@ -9,7 +9,7 @@ use crate::command::convert::importance::Findings;
 use crate::model::{Checkpoint, Listing, Model, Subject, as_gguf, layers};
 use crate::{Result, file};
 
-pub struct Input {
+pub struct ConvertInput {
     pub path: PathBuf,
     pub target: PathBuf,
     pub route: Route,
@@ -25,7 +25,7 @@ pub struct Input {
     pub findings: Vec<Findings>,
 }
 
-impl Input {
+impl ConvertInput {
     pub fn gather(options: &Convert, path: &Path, target: &Path) -> Result<Self> {
         let [checkpoint] = Checkpoint::open([path], &options.hints, &options.machine.monitor)?;
         Self::of(options, checkpoint.consistent()?, target).map_err(|error| error.in_file(path))

@@ -1,16 +1,21 @@
-//! Conversion, in three phases: `gather` reads the headers, with `weigh`, `importance` and `size` for what only the
-//! weights tell, `plan` decides what becomes of each
-//! tensor, and `write` streams the tensors. `conversion` runs them, and `report` tells the user.
+//! Conversion, in four phases:
+//!
+//! 1. `gather` reads the headers and configs.
+//! 2. `analyse` reads the weights, to find their `importance` and the formats that meet a `size`.
+//! 3. `plan` decides what becomes of each tensor.
+//! 4. `write` streams the tensors.
+//!
+//! `run` takes a conversion through them, and `report` tells the user what happened.
 
-mod conversion;
+mod analyse;
 mod gather;
 mod importance;
 mod plan;
 mod report;
 mod route;
+mod run;
 mod size;
 mod target;
-mod weigh;
 mod write;
 
 use std::fmt;
@@ -19,14 +24,14 @@ use std::sync::Arc;
 
 use narrowcast::{DType, Overflow, Rounding, ScaleRule};
 
-pub use self::conversion::Conversion;
 pub use self::importance::{Imatrix, probe_file, read_dat};
 pub use self::report::cost::Cost;
 pub use self::report::{Fate, Report, TensorReport};
+pub use self::run::Conversion;
 pub use self::size::parse_size;
 pub use self::target::Target;
 pub use self::write::device::ConvertDevice;
-pub use self::write::task::run_task;
+pub use self::write::shard::run_task;
 use super::pipeline::{Machine, machine_options};
 use crate::container::Hints;
 use crate::{Activations, Error, Loader, Result};

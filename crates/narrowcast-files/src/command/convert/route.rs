@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::Convert;
 use crate::container::{self, Container, gguf};
-use crate::layout::Weight;
+use crate::convention::Weight;
 use crate::loader::Medium;
 use crate::message::{Flag, counted, message};
 use crate::model::{Checkpoint, Model};

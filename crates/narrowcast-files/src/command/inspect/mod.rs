@@ -13,7 +13,7 @@ use self::problems::disagreements;
 pub use self::statistics::Statistics;
 use super::pipeline::{Machine, machine_options};
 use crate::container::Hints;
-use crate::layout::{Reader, Weight};
+use crate::convention::{Reader, Weight};
 use crate::model::Checkpoint;
 use crate::{Result, serde_with};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::Result;
-use crate::layout::Weight;
+use crate::convention::Weight;
 use crate::model::Model;
 
 pub fn disagreements(model: &Model, weights: &[Weight]) -> Result<Vec<String>> {

@@ -7,13 +7,13 @@ use crate::container::whole::Image;
 use crate::limits::{self, MAX_BROADCAST_ELEMENTS};
 use crate::{Error, Result};
 
-pub enum Operand {
+pub enum LoadedFactor {
     Number(f64),
     Array(Tensor),
     Image(Box<Image>),
 }
 
-impl Operand {
+impl LoadedFactor {
     pub fn image(&self) -> Option<&Image> {
         if let Self::Image(image) = self { Some(image) } else { None }
     }
@@ -35,15 +35,15 @@ impl Operand {
     }
 }
 
-pub fn usual_dtype(operands: &[Operand; 2], to_image: bool) -> Result<DType> {
+pub fn usual_dtype(operands: &[LoadedFactor; 2], to_image: bool) -> Result<DType> {
     // Rounding to integers would leave nothing of an image times 1/255.
     let has_fraction =
-        operands.iter().any(|it| matches!(it, Operand::Number(n) if n.fract() != 0.0));
-    let promoted = match operands.each_ref().map(Operand::dtype) {
+        operands.iter().any(|it| matches!(it, LoadedFactor::Number(n) if n.fract() != 0.0));
+    let promoted = match operands.each_ref().map(LoadedFactor::dtype) {
         [Some(a), Some(b)] => DType::promote(a, b),
         [a, b] => Ok(a.or(b).filter(|it| it.is_float() || !has_fraction).unwrap_or(DType::F32)),
     };
-    match (promoted, operands.iter().find_map(Operand::image)) {
+    match (promoted, operands.iter().find_map(LoadedFactor::image)) {
         (Ok(dtype @ (DType::U8 | DType::U16)), _) => Ok(dtype),
         (_, Some(image)) if to_image => Ok(image.dtype()),
         (promoted, _) => promoted.map_err(|error| Error::option(format!("{error} with --to"))),
@@ -58,7 +58,7 @@ pub fn opaque(dtype: DType) -> f64 {
 
 /// How two operands line up.
 pub struct Alignment<'a> {
-    operands: &'a [Operand; 2],
+    operands: &'a [LoadedFactor; 2],
     /// The samples to multiply, in shapes that broadcast.
     pub factors: [View<'a>; 2],
     /// The transparency that the product keeps, as one more channel.
@@ -73,16 +73,16 @@ pub struct Alignment<'a> {
 impl<'a> Alignment<'a> {
     /// Each factor that is an ordinary number as f32, if that holds the other's type and `product`.
     pub fn singles(&self, product: DType) -> [Option<f32>; 2] {
-        let mut dtypes = self.operands.iter().filter_map(Operand::dtype).chain([product]);
+        let mut dtypes = self.operands.iter().filter_map(LoadedFactor::dtype).chain([product]);
         let is_narrow = dtypes.all(DType::fits_f32);
         self.operands.each_ref().map(|operand| match operand {
-            Operand::Number(number) if is_narrow => ordinary_f32(*number),
+            LoadedFactor::Number(number) if is_narrow => ordinary_f32(*number),
             _ => None,
         })
     }
 
-    pub fn new(operands: &'a [Operand; 2]) -> Result<Self> {
-        let mut images: Vec<_> = operands.iter().filter_map(Operand::image).collect();
+    pub fn new(operands: &'a [LoadedFactor; 2]) -> Result<Self> {
+        let mut images: Vec<_> = operands.iter().filter_map(LoadedFactor::image).collect();
         images.sort_by_key(|image| image.is_grey());
         if let [picture, mask] = images[..]
             && picture.exif_turn() != mask.exif_turn()

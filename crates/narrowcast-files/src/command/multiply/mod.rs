@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use narrowcast::{AsView, DType, Multiply, Rounding, Tensor, View, ViewMut};
 
-use self::alignment::{Alignment, Operand, opaque, usual_dtype};
+use self::alignment::{Alignment, LoadedFactor, opaque, usual_dtype};
 use super::DeviceResult;
 use super::output::OutputFile;
 use crate::container::whole::{self, Image, ImageHeader};
@@ -217,13 +217,13 @@ impl MultiplyFiles {
         Ok(arrays)
     }
 
-    fn read(&self, factor: &Factor, array: Option<Stored>) -> Result<Operand> {
+    fn read(&self, factor: &Factor, array: Option<Stored>) -> Result<LoadedFactor> {
         let operand = match (factor, array) {
-            (Factor::Number(number), _) => Operand::Number(*number),
-            (Factor::File(path), None) => {
-                Operand::Image(Box::new(Image::read(path).map_err(|error| error.in_file(path))?))
-            }
-            (Factor::File(_), Some(array)) => Operand::Array(whole::read(&array)?),
+            (Factor::Number(number), _) => LoadedFactor::Number(*number),
+            (Factor::File(path), None) => LoadedFactor::Image(Box::new(
+                Image::read(path).map_err(|error| error.in_file(path))?,
+            )),
+            (Factor::File(_), Some(array)) => LoadedFactor::Array(whole::read(&array)?),
         };
         self.step().map(|()| operand)
     }
@@ -288,7 +288,7 @@ fn mask_scale(mask: &Image) -> Result<f64> {
 /// What the user would not expect of the images' metadata. `header` is the output's, if an image.
 fn notes(
     factors: [&Factor; 2],
-    operands: &[Operand; 2],
+    operands: &[LoadedFactor; 2],
     alignment: &Alignment,
     header: Option<&ImageHeader>,
 ) -> Vec<String> {

@@ -34,7 +34,7 @@ pub struct Contents<'a> {
     pub objects: Vec<Object>,
 }
 
-struct Walk<'a> {
+struct PickleWalk<'a> {
     pickle: &'a Pickle,
     /// For each node, whether a tensor can be reached from it.
     holders: Vec<bool>,
@@ -51,7 +51,8 @@ impl<'a> Contents<'a> {
         let effort_left = pickle.steps * EFFORT_PER_STEP + (1 << 16);
         let holders = pickle.leading_to(|value| Tensor::of(pickle, value).is_some());
         let (found, ancestors) = (Self::default(), Vec::new());
-        let mut walk = Walk { pickle, holders, found, tensors_met: 0, ancestors, effort_left };
+        let mut walk =
+            PickleWalk { pickle, holders, found, tensors_met: 0, ancestors, effort_left };
         let is_alone = Tensor::of(pickle, pickle.root).is_some();
         walk.visit(pickle.root, if is_alone { stem } else { "" }.into())?;
         let mut found = walk.found;
@@ -102,7 +103,7 @@ fn numbered<'a>(items: impl IntoIterator<Item = &'a Value>) -> Vec<[Value; 2]> {
     items.into_iter().scan(0, number).collect()
 }
 
-impl Walk<'_> {
+impl PickleWalk<'_> {
     fn spend(&mut self, effort: usize) -> Result<()> {
         self.effort_left = self.effort_left.checked_sub(effort as u64).ok_or_else(|| {
             let message = "the pickle repeats its objects too often; save the state_dict alone";

@@ -59,13 +59,13 @@ pub struct Pickle {
 impl Pickle {
     /// Reads up to the pickle's end, in at most `most_steps` instructions.
     pub fn read(input: &mut dyn BufRead, path: &Path, most_steps: u64) -> Result<Self> {
-        let mut machine = Machine::default();
-        while machine.steps < most_steps {
-            machine.steps += 1;
-            match machine.step(input) {
+        let mut unpickler = Unpickler::default();
+        while unpickler.steps < most_steps {
+            unpickler.steps += 1;
+            match unpickler.step(input) {
                 Ok(None) => {}
                 Ok(Some(root)) => {
-                    return Ok(Self { root, nodes: machine.nodes, steps: machine.steps });
+                    return Ok(Self { root, nodes: unpickler.nodes, steps: unpickler.steps });
                 }
                 Err(cause) if cause.kind() == io::ErrorKind::Other => {
                     return Err(damaged(format!("the pickle {cause}, or has protocol 0")));
@@ -173,7 +173,7 @@ impl Value {
 }
 
 #[derive(Default)]
-struct Machine {
+struct Unpickler {
     nodes: Vec<Node>,
     stack: Vec<Value>,
     /// The stack's height at each mark.
@@ -207,7 +207,7 @@ fn line(input: &mut dyn BufRead) -> io::Result<String> {
     }
 }
 
-impl Machine {
+impl Unpickler {
     /// Does one instruction of protocols 1 to 5. Gives the pickle's value at its end.
     fn step(&mut self, input: &mut dyn BufRead) -> io::Result<Option<Value>> {
         let code = number(input, 1)? as u8;

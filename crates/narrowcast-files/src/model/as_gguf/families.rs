@@ -2,7 +2,7 @@
 
 use self::Axis::*;
 
-pub struct Family {
+pub struct GgufFamily {
     /// What transformers' config calls it, and the class that generates text.
     pub model_type: &'static str,
     pub class: &'static str,
@@ -50,7 +50,7 @@ const MIXTURE: &[Layer] = &[
     ("mlp.experts.#.down_proj", "ffn_down_exps", &[Width, ExpertFeed]),
 ];
 
-const LLAMA: Family = Family {
+const LLAMA: GgufFamily = GgufFamily {
     model_type: "llama", class: "LlamaForCausalLM", architecture: "llama",
     defaults: r#"{"max_position_embeddings": 2048}"#,
     layers: &[ATTENTION, DENSE],
@@ -60,7 +60,7 @@ const LLAMA: Family = Family {
     ],
     interleaves: true, has_square_attention: false,
 };
-const QWEN3: Family = Family {
+const QWEN3: GgufFamily = GgufFamily {
     model_type: "qwen3", class: "Qwen3ForCausalLM", architecture: "qwen3",
     defaults: r#"{"max_position_embeddings": 32768, "use_sliding_window": false, "sliding_window": 4096, "head_dim": 128}"#,
     layers: &[ATTENTION, HEAD_NORMS, DENSE],
@@ -68,15 +68,15 @@ const QWEN3: Family = Family {
     interleaves: false, has_square_attention: false,
 };
 
-pub const FAMILIES: &[Family] = &[
+pub const FAMILIES: &[GgufFamily] = &[
     LLAMA,
-    Family {
+    GgufFamily {
         model_type: "mistral", class: "MistralForCausalLM",
         defaults: r#"{"max_position_embeddings": 131072, "sliding_window": 4096, "num_key_value_heads": 8}"#,
         biases: &[],
         ..LLAMA
     },
-    Family {
+    GgufFamily {
         model_type: "qwen2", class: "Qwen2ForCausalLM", architecture: "qwen2",
         defaults: r#"{"max_position_embeddings": 32768, "use_sliding_window": false, "sliding_window": 4096}"#,
         layers: &[ATTENTION, DENSE],
@@ -84,7 +84,7 @@ pub const FAMILIES: &[Family] = &[
         interleaves: false, has_square_attention: true,
     },
     QWEN3,
-    Family {
+    GgufFamily {
         model_type: "qwen3_moe", class: "Qwen3MoeForCausalLM", architecture: "qwen3moe",
         defaults: r#"{"max_position_embeddings": 32768, "use_sliding_window": false, "sliding_window": 4096,
             "num_key_value_heads": 4, "num_experts_per_tok": 8, "norm_topk_prob": false}"#,
@@ -118,7 +118,7 @@ pub const HARMLESS: &[&str] = &[
     "remove_invalid_values", "*suppress_tokens", "max_sequence_length",
 ];
 
-impl Family {
+impl GgufFamily {
     pub fn has_experts(&self) -> bool {
         self.layers.iter().copied().flatten().any(|(name, ..)| name.contains('#'))
     }

@@ -16,12 +16,12 @@ mod tokenizer;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use self::settings::Settings;
+use self::settings::ModelSettings;
 use self::side_files::SideFiles;
 use super::config::Config;
 use super::{Listing, Model, diffusion_families, listing};
 use crate::container::gguf::{Fields, Value};
-use crate::layout::Weight;
+use crate::convention::Weight;
 use crate::{Error, Result};
 
 /// The refusal of a language model that would not be written faithfully.
@@ -94,7 +94,7 @@ fn language_model(
     files: &mut SideFiles,
     weights: Vec<Weight>,
 ) -> Result<(Fields, Vec<Weight>)> {
-    let settings = Settings::new(config).map_err(|error| error.in_file(&config.0.path))?;
+    let settings = ModelSettings::new(config).map_err(|error| error.in_file(&config.0.path))?;
     if files.has("adapter_config.json") {
         return Err(Error::unsupported(
             "the folder holds an adapter, which the GGUF file would lack; merge it into the model \

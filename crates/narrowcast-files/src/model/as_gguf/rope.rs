@@ -3,18 +3,18 @@
 use serde_json::Value as Json;
 
 use super::beyond;
-use super::families::Family;
+use super::families::GgufFamily;
 use super::settings::Keys;
 use crate::container::gguf::Value;
 use crate::{Error, Result};
 
 pub struct Rope {
     base: f64,
-    scaling: Scaling,
+    scaling: RopeScaling,
 }
 
 /// `context` is the one that the model was first trained on.
-enum Scaling {
+enum RopeScaling {
     None,
     Linear {
         factor: f64,
@@ -34,7 +34,7 @@ enum Scaling {
 }
 
 impl Rope {
-    pub fn new(config: &mut Keys, family: &Family, context: usize) -> Result<Self> {
+    pub fn new(config: &mut Keys, family: &GgufFamily, context: usize) -> Result<Self> {
         const FIRST_CONTEXT: &str = "original_max_position_embeddings";
         let mut keys = match [config.take("rope_scaling"), config.take("rope_parameters")] {
             [Some(old), Some(new)] if old != new => {
@@ -51,10 +51,10 @@ impl Rope {
         let kind = keys.take("rope_type").or(keys.take("type")).unwrap_or("default".into());
         let mut number = |key| keys.need(key, Keys::number);
         let scaling = match kind.as_str() {
-            Some("default") => Scaling::None,
-            Some("linear") => Scaling::Linear { factor: number("factor")? },
-            Some("yarn") => Scaling::Yarn { factor: number("factor")?, context },
-            Some("llama3") if family.architecture == "llama" => Scaling::Llama3 {
+            Some("default") => RopeScaling::None,
+            Some("linear") => RopeScaling::Linear { factor: number("factor")? },
+            Some("yarn") => RopeScaling::Yarn { factor: number("factor")?, context },
+            Some("llama3") if family.architecture == "llama" => RopeScaling::Llama3 {
                 factor: number("factor")?,
                 context,
                 low: number("low_freq_factor")?,
@@ -69,9 +69,9 @@ impl Rope {
     pub fn fields(&self) -> Vec<(&'static str, Value)> {
         let mut fields = vec![("rope.freq_base", Value::F32(self.base as f32))];
         let (kind, factor, context) = match self.scaling {
-            Scaling::None | Scaling::Llama3 { .. } => return fields,
-            Scaling::Linear { factor } => ("linear", factor, None),
-            Scaling::Yarn { factor, context } => ("yarn", factor, Some(context as u32)),
+            RopeScaling::None | RopeScaling::Llama3 { .. } => return fields,
+            RopeScaling::Linear { factor } => ("linear", factor, None),
+            RopeScaling::Yarn { factor, context } => ("yarn", factor, Some(context as u32)),
         };
         fields.push(("rope.scaling.type", Value::text(kind)));
         fields.push(("rope.scaling.factor", Value::F32(factor as f32)));
@@ -81,7 +81,7 @@ impl Rope {
 
     /// What the frequency of each pair of a head is divided by, where that takes a tensor.
     pub fn divisors(&self, head: usize) -> Option<Vec<f32>> {
-        let Scaling::Llama3 { factor, context, low, high } = self.scaling else { return None };
+        let RopeScaling::Llama3 { factor, context, low, high } = self.scaling else { return None };
         let divisor = |pair: usize| {
             let frequency = libm::pow(self.base, -2.0 * pair as f64 / head as f64);
             let turns = context as f64 * frequency / std::f64::consts::TAU;

@@ -3,14 +3,14 @@
 use serde_json::{Map, Value as Json};
 
 use super::beyond;
-use super::families::{Axis, FAMILIES, FIXED, Family, HARMLESS};
+use super::families::{Axis, FAMILIES, FIXED, GgufFamily, HARMLESS};
 use super::rope::Rope;
 use crate::container::gguf::{Fields, Value};
 use crate::model::config::Config;
 use crate::{Error, Result};
 
-pub struct Settings {
-    pub family: &'static Family,
+pub struct ModelSettings {
+    pub family: &'static GgufFamily,
     /// The config as it is.
     pub config: Json,
     pub blocks: usize,
@@ -104,7 +104,7 @@ impl Keys {
     }
 }
 
-impl Settings {
+impl ModelSettings {
     pub fn new(config: &Config) -> Result<Self> {
         let config: Json = super::side_files::contents(&config.0)?;
         let family = family_of(&config)?;
@@ -198,7 +198,7 @@ impl Settings {
     }
 }
 
-fn family_of(config: &Json) -> Result<&'static Family> {
+fn family_of(config: &Json) -> Result<&'static GgufFamily> {
     let kind = &config["model_type"];
     let family = FAMILIES.iter().find(|family| kind == family.model_type).ok_or_else(|| {
         let known = Vec::from_iter(FAMILIES.iter().map(|family| family.model_type)).join(", ");

@@ -4,22 +4,22 @@ use std::collections::BTreeMap;
 
 use super::beyond;
 use super::families::Layer;
-use super::settings::Settings;
-use crate::layout::{self, Weight};
+use super::settings::ModelSettings;
+use crate::convention::{self, Weight};
 use crate::{Error, Result};
 
 /// The weights that have no place yet, by their names.
 struct Unplaced<'a> {
     weights: BTreeMap<String, Weight>,
-    settings: &'a Settings,
+    settings: &'a ModelSettings,
 }
 
 /// Refuses a model with more, fewer or other tensors than its config describes.
-pub fn arrange(settings: &Settings, weights: Vec<Weight>) -> Result<Vec<Weight>> {
+pub fn arrange(settings: &ModelSettings, weights: Vec<Weight>) -> Result<Vec<Weight>> {
     let is_needless = |name: &str| {
         name.ends_with("rotary_emb.inv_freq")
-            || layout::is_marker(name)
-            || layout::is_activation_scale(name)
+            || convention::is_marker(name)
+            || convention::is_activation_scale(name)
     };
     let weights = weights.into_iter().filter(|weight| !is_needless(weight.name()));
     let weights = weights.map(|weight| (weight.name().to_owned(), weight)).collect();

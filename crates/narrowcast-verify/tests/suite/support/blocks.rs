@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use narrowcast::DType::{self, *};
 use narrowcast::{Dequantize, Isa, Quantize, ScaleRule, Scheme};
 use narrowcast_verify::oracle::{
-    Recipe, Value, decode, global_scale, mx_scale, nearest, nvfp4_scale, q8_scale, quotient_scale,
+    BlockCodec, Value, decode, global_scale, mx_scale, nearest, nvfp4_scale, q8_scale,
+    quotient_scale,
 };
 
 use super::{Buffer, Rng, Settings, ok};
@@ -140,13 +141,13 @@ impl Job {
             let inputs: Vec<&Value> = members.iter().map(|&i| &values[i]).collect();
             let candidates = self.candidates(&inputs, &amax, &exact(global.unwrap_or(1.0)));
             let attempt = |&scale: &u64| {
-                let recipe = blocks.recipe(scale);
+                let codec = blocks.codec(scale);
                 let Settings { rounding, offset, .. } = self.settings;
                 let encode =
-                    |&i: &usize| recipe.encode(&values[i], src.dtype, rounding, offset + i as u64);
+                    |&i: &usize| codec.encode(&values[i], src.dtype, rounding, offset + i as u64);
                 let codes: Vec<u64> = members.iter().map(encode).collect();
                 let square = |(x, &code): (&&Value, &u64)| {
-                    (x.to_f64() - recipe.decode(code).to_f64()).powi(2)
+                    (x.to_f64() - codec.decode(code).to_f64()).powi(2)
                 };
                 let error = if candidates.len() > 1 {
                     inputs.iter().zip(&codes).map(square).sum()
@@ -249,9 +250,9 @@ pub fn storage(scheme: Scheme, shape: &[usize], mut rng: Option<&mut Rng>) -> (B
 }
 
 impl Blocks {
-    fn recipe(&self, scale: u64) -> Recipe {
+    fn codec(&self, scale: u64) -> BlockCodec {
         let (element, scale_type) = scheme_types(self.scheme);
-        Recipe {
+        BlockCodec {
             element,
             scale: decode(scale_type, scale),
             global: exact(self.global.unwrap_or(1.0)),
@@ -272,7 +273,7 @@ impl Blocks {
             let scale = self.scales[block];
             *known
                 .entry((code, scale))
-                .or_insert_with(|| nearest(&self.recipe(scale).decode(code), dtype))
+                .or_insert_with(|| nearest(&self.codec(scale).decode(code), dtype))
         };
         self.codes.iter().zip(scale_map(self.scheme, &self.shape).1).map(element).collect()
     }

@@ -7,7 +7,7 @@
 
 use fearless_simd::prelude::*;
 
-use super::rows::{CodedRows, Kind, RowCodes, by_kind};
+use super::rows::{CodeKind, CodedRows, RowCodes, by_kind};
 use super::{Aligned, normalize};
 use crate::dtype::DType;
 use crate::kernel::integer::ROUNDS_TO_INTEGER;
@@ -57,7 +57,7 @@ impl RoundedRows {
 
 /// Fills `values` with those of `row`, and returns the sum of their squares.
 #[cfg_attr(optimized, inline(always))]
-fn decode<S: Simd, const KIND: Kind>(
+fn decode<S: Simd, const KIND: CodeKind>(
     simd: S,
     rows: &CodedRows<'_>,
     row: usize,

@@ -6,7 +6,7 @@
 
 use fearless_simd::prelude::*;
 
-use super::rows::{BYTES, CodedRows, E4M3, Kind, NIBBLES, OTHER, RowCodes, by_kind};
+use super::rows::{BYTES, CodeKind, CodedRows, E4M3, NIBBLES, OTHER, RowCodes, by_kind};
 use super::{Aligned, normalize};
 use crate::simd::{Isa, LINE, Singles, dispatch, each, load, look_up_nibbles, pack};
 
@@ -147,7 +147,7 @@ fn for_each_row<S: Simd, V: SimdFloat<S, Element: Into<f64> + From<f32>>>(
 
 /// Each lane multiplies four neighbours as integers.
 #[cfg_attr(optimized, inline(always))]
-fn in_words<S: Simd, const KIND: Kind>(
+fn in_words<S: Simd, const KIND: CodeKind>(
     simd: S,
     rows: CodedRows<'_>,
     multiples: &[u8],
@@ -185,7 +185,7 @@ fn in_words<S: Simd, const KIND: Kind>(
 /// Calls `add` with the values of each step of `row`, and `size` bytes of `multiples` for each. For the
 /// kind `OTHER`, it raises `largest` to the bits of their magnitudes.
 #[cfg_attr(optimized, inline(always))]
-fn for_each_step<S: Simd, const KIND: Kind>(
+fn for_each_step<S: Simd, const KIND: CodeKind>(
     (rows, row): (&CodedRows<'_>, usize),
     (multiples, size): (&[u8], usize),
     largest: &mut S::i32s,
@@ -207,7 +207,7 @@ fn for_each_step<S: Simd, const KIND: Kind>(
 }
 
 #[cfg_attr(optimized, inline(always))]
-fn in_singles<S: Simd, const KIND: Kind>(
+fn in_singles<S: Simd, const KIND: CodeKind>(
     simd: S,
     rows: CodedRows<'_>,
     multiples: &[u8],
@@ -236,7 +236,7 @@ fn in_singles<S: Simd, const KIND: Kind>(
 }
 
 #[cfg_attr(optimized, inline(always))]
-fn in_doubles<S: Simd, const KIND: Kind>(
+fn in_doubles<S: Simd, const KIND: CodeKind>(
     simd: S,
     rows: CodedRows<'_>,
     multiples: &[u8],

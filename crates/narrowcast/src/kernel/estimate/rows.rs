@@ -15,11 +15,11 @@ use crate::simd::{Input, Singles, each, load, look_up_nibbles};
 pub(crate) const SPARE_SCALES: usize = 4;
 
 /// The codes that have a loop of their own.
-pub(super) type Kind = u8;
-pub(super) const BYTES: Kind = 0;
-pub(super) const E4M3: Kind = 1;
-pub(super) const NIBBLES: Kind = 2;
-pub(super) const OTHER: Kind = 3;
+pub(super) type CodeKind = u8;
+pub(super) const BYTES: CodeKind = 0;
+pub(super) const E4M3: CodeKind = 1;
+pub(super) const NIBBLES: CodeKind = 2;
+pub(super) const OTHER: CodeKind = 3;
 
 /// Calls `$function::<_, KIND>` for the kind of `$codes`.
 macro_rules! by_kind {
@@ -38,7 +38,7 @@ pub(super) use by_kind;
 /// How to read the codes of rows.
 #[derive(Clone, Copy)]
 pub(crate) struct RowCodes {
-    pub(super) kind: Kind,
+    pub(super) kind: CodeKind,
     decoder: Decoder,
     /// The lower and the upper bytes of each nibble's value as bf16.
     nibbles: [[u8; 16]; 2],
@@ -140,7 +140,7 @@ pub(super) struct Row<'a> {
 impl Row<'_> {
     /// The codes of the next step, in their unit. Beyond the row they may be anything.
     #[cfg_attr(optimized, inline(always))]
-    pub fn next<S: Simd, const KIND: Kind>(&mut self, simd: S) -> Singles<S> {
+    pub fn next<S: Simd, const KIND: CodeKind>(&mut self, simd: S) -> Singles<S> {
         let (RowCodes { decoder, nibbles, .. }, input, step) =
             (self.codes, self.input, S::u8s::LEN);
         let (codes, bytes) = match KIND {
@@ -155,7 +155,7 @@ impl Row<'_> {
 
     /// The codes of the next step as i8, for the kinds `BYTES` and `NIBBLES`.
     #[cfg_attr(optimized, inline(always))]
-    pub fn next_bytes<S: Simd, const KIND: Kind>(&mut self, simd: S) -> S::u8s {
+    pub fn next_bytes<S: Simd, const KIND: CodeKind>(&mut self, simd: S) -> S::u8s {
         let (input, step) = (self.input, S::u8s::LEN);
         let (codes, bytes) = match KIND {
             BYTES => (load(simd, input.step::<S>(8), 0), step),

@@ -17,14 +17,14 @@ use crate::kernel::{Kernel, Recipe};
 use crate::simd::{Isa, Output, Width, dispatch, each, pack};
 
 /// What the scales are: powers of two, any f32, or short ones beside a global scale.
-type Scales = u8;
-const POWERS: Scales = 0;
-pub(super) const ANY: Scales = 1;
-const SHORT: Scales = 2;
+type ScaleKind = u8;
+const POWERS: ScaleKind = 0;
+pub(super) const ANY: ScaleKind = 1;
+const SHORT: ScaleKind = 2;
 
-pub(super) struct Quotient<const SCALES: Scales>;
+pub(super) struct Quotient<const SCALES: ScaleKind>;
 
-impl<const SCALES: Scales> Step for Quotient<SCALES> {
+impl<const SCALES: ScaleKind> Step for Quotient<SCALES> {
     #[inline(always)]
     fn widths(kernel: &Kernel<'_>) -> Widths {
         let inputs = [

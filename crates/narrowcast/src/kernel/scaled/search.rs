@@ -122,7 +122,7 @@ impl Search<'_> {
     ) {
         let (lanes, &mut Self { codes, limit, width, .. }) = (S::f32s::LEN, &mut *self);
         let largest = S::f32s::splat(simd, limit.largest);
-        let grid = Grid::new(simd, limit.element);
+        let grid = ElementGrid::new(simd, limit.element);
         for at in (0..self.start.len()).step_by(lanes) {
             let start = S::i32s::from_slice(simd, &self.start[at..][..lanes]);
             let mut best = S::i32s::from_slice(simd, &self.best[at..][..lanes]);
@@ -181,14 +181,14 @@ impl Search<'_> {
 
 /// What rounds a magnitude to an element's format.
 #[derive(Clone, Copy)]
-struct Grid<S: Simd> {
+struct ElementGrid<S: Simd> {
     /// The bits of the smallest normal element.
     lowest: S::i32s,
     /// Times a binade, this has a last bit that is worth one step of the elements.
     rounder: S::f32s,
 }
 
-impl<S: Simd> Grid<S> {
+impl<S: Simd> ElementGrid<S> {
     #[cfg_attr(optimized, inline(always))]
     fn new(simd: S, element: DType) -> Self {
         const FRACTION: u32 = Format::F32.fraction_bits();
@@ -206,7 +206,7 @@ impl<S: Simd> Grid<S> {
 
 /// One candidate scale for each of a vector of groups.
 struct Trial<'a, S: Simd, const GIVEN: bool> {
-    grid: Grid<S>,
+    grid: ElementGrid<S>,
     scales: S::f32s,
     inverses: S::f32s,
     limits: S::f32s,
@@ -220,7 +220,7 @@ impl<S: Simd, const GIVEN: bool> Trial<'_, S, GIVEN> {
     #[cfg_attr(optimized, inline(always))]
     fn squared_error(&self, place: usize) -> S::f32s {
         const EXPONENT_MASK: i32 = f32::INFINITY.to_bits() as i32;
-        let (simd, lanes, Grid { lowest, rounder }) =
+        let (simd, lanes, ElementGrid { lowest, rounder }) =
             (self.scales.token(), S::f32s::LEN, self.grid);
         let value = S::f32s::from_slice(simd, &self.values[place * lanes..][..lanes]);
         let element = if GIVEN {

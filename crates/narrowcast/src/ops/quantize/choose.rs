@@ -29,7 +29,7 @@ pub(super) struct Chooser<'a> {
 }
 
 /// A task's buffers for a [`Chooser`]. Those that its rule and layout do not need are empty.
-pub(super) struct Choice<'a> {
+pub(super) struct ChooserBuffers<'a> {
     codes: &'a mut [i32],
     scales: &'a mut [f32],
     maxima: &'a mut [u32],
@@ -100,11 +100,11 @@ impl<'a> Chooser<'a> {
     }
 
     /// For blocks of at most `room` elements after padding.
-    pub fn buffers<'b>(&self, room: usize, scratch: &mut Scratch<'b>) -> Choice<'b> {
+    pub fn buffers<'b>(&self, room: usize, scratch: &mut Scratch<'b>) -> ChooserBuffers<'b> {
         let groups = room.div_ceil(self.width).next_multiple_of(GROUP_LANES);
         let len = |needed: bool| if needed { groups * self.width } else { 0 };
         let (pads, encodes) = (self.pads(), self.encodes_candidates());
-        Choice {
+        ChooserBuffers {
             codes: scratch.take(groups),
             scales: scratch.take(groups),
             maxima: scratch.take(MAXIMA_PER_GROUP * groups),
@@ -124,7 +124,7 @@ impl<'a> Chooser<'a> {
         &self,
         values: &Values<'_>,
         stored: &mut [u8],
-        choice: &'b mut Choice<'_>,
+        choice: &'b mut ChooserBuffers<'_>,
         divisors: &mut Divisors<'_>,
     ) -> &'b [f32] {
         let count = self.division.definition.scales.dtype().count(stored.len());
@@ -139,7 +139,7 @@ impl<'a> Chooser<'a> {
         &self,
         values: &Values<'_>,
         count: usize,
-        choice: &mut Choice<'_>,
+        choice: &mut ChooserBuffers<'_>,
         divisors: &mut Divisors<'_>,
     ) {
         let (&Division { isa, source, element, limit, .. }, width) = (self.division, self.width);

@@ -1,8 +1,8 @@
 //! From codes and scales back to values.
 
 use super::Scheme;
+use super::block_decoder::Decoding;
 use super::definition::Scales;
-use super::scaling::Scaling;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::exec::{Block, Job};
@@ -121,16 +121,16 @@ impl Dequantize {
             return Ok(());
         }
         let (dtypes, shape) = ([self.scale_dtype(scales.layout()), output.dtype()], output.shape());
-        let scaling = Scaling::new(execution.isa, definition, dtypes, shape, self.global_scale);
-        let mut job = Job::new(execution, output.len(), Some(scaling.cuts(shape)));
+        let decoding = Decoding::new(execution.isa, definition, dtypes, shape, self.global_scale);
+        let mut job = Job::new(execution, output.len(), Some(decoding.cuts(shape)));
         job.input(Source::row_major(codes), definition.code_grouping())
             .input(Source::row_major(scales), Some(definition.record_grouping(shape)));
         job.output(Sink::row_major(output), None).fold(
             |task| {
-                let mut scaler = scaling.scaler(task.longest(), &mut task.scratch);
+                let mut decoder = decoding.block_decoder(task.longest(), &mut task.scratch);
                 task.run(
                     |Block { range, inputs: [codes, scales, _], outputs: [output, _], .. }| {
-                        scaler.run(&range, codes, scales.bytes, output);
+                        decoder.run(&range, codes, scales.bytes, output);
                     },
                 );
             },

@@ -1,8 +1,8 @@
 //! Quantizing and decoding in one pass, block by block.
 
 use super::Quantize;
+use super::block_decoder::Decoding;
 use super::encode::{Encoding, Whole};
-use super::scaling::Scaling;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::exec::{Block, Task, cut};
@@ -12,24 +12,24 @@ use crate::ops::measure::{Meter, WideBlock, add_up};
 use crate::simd::{Input, Output};
 use crate::view::{Sink, View, ViewMut};
 
-fn scaling(quantize: &Quantize, view: &View<'_>, whole: &Whole, target: DType) -> Scaling {
+fn decoding(quantize: &Quantize, view: &View<'_>, whole: &Whole, target: DType) -> Decoding {
     let (isa, definition) = (quantize.options.execution.isa, quantize.scheme.definition());
-    Scaling::new(isa, definition, [definition.scales.dtype(), target], view.shape(), whole.global)
+    Decoding::new(isa, definition, [definition.scales.dtype(), target], view.shape(), whole.global)
 }
 
 /// Calls `take` with each block, and what writes its decoded values.
 fn round_trip(
-    (encoding, scaling): (&Encoding<'_>, &Scaling),
+    (encoding, decoding): (&Encoding<'_>, &Decoding),
     task: &mut Task<'_>,
     mut take: impl FnMut(Block<'_>, &mut dyn FnMut(Output<'_>)),
 ) {
-    let stored = scaling.definition.codes;
+    let stored = decoding.definition.codes;
     let codes = task.scratch.take(stored.bytes(task.longest()));
-    let mut scaler = scaling.scaler(task.longest(), &mut task.scratch);
+    let mut decoder = decoding.block_decoder(task.longest(), &mut task.scratch);
     encoding.run(task, |block, scales, encode| {
         let (range, codes) = (block.range.clone(), &mut codes[..stored.bytes(block.range.len())]);
         encode(Output::cached(codes));
-        take(block, &mut |output| scaler.run(&range, Input::cached(codes), scales, output));
+        take(block, &mut |output| decoder.run(&range, Input::cached(codes), scales, output));
     });
 }
 
@@ -39,11 +39,11 @@ pub(super) fn run(quantize: &Quantize, view: &View<'_>, output: &mut ViewMut<'_>
     }
     let whole = Whole::new(quantize, view)?;
     Encoding::with_job((quantize, &whole), view, true, |encoding, mut job| {
-        let scaling = scaling(quantize, view, &whole, output.dtype());
+        let decoding = decoding(quantize, view, &whole, output.dtype());
         job.output(Sink::row_major(output), None).fold(
             |task| {
                 round_trip(
-                    (encoding, &scaling),
+                    (encoding, &decoding),
                     task,
                     |Block { outputs: [output, _], .. }, decode| decode(output),
                 )
@@ -63,12 +63,12 @@ pub(super) fn loss(quantize: &Quantize, view: &View<'_>) -> Result<Loss> {
     let (whole, source) = (Whole::new(quantize, view)?, view.dtype());
     let meter = Meter::new(quantize.options.execution.isa, [source, DType::F32], None);
     Encoding::with_job((quantize, &whole), view, true, |encoding, mut job| {
-        let scaling = scaling(quantize, view, &whole, DType::F32);
+        let decoding = decoding(quantize, view, &whole, DType::F32);
         add_up(&mut job, |task| {
             let values = task.scratch.take(DType::F32.bytes(task.longest()));
             let (mut wide, mut total) = (WideBlock::new(PIECE, &mut task.scratch), Loss::default());
             round_trip(
-                (encoding, &scaling),
+                (encoding, &decoding),
                 task,
                 |Block { range, inputs: [input, ..], .. }, decode| {
                     decode(Output::cached(&mut values[..DType::F32.bytes(range.len())]));

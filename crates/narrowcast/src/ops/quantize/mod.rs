@@ -1,5 +1,6 @@
 //! Block-scaled quantization.
 
+mod block_decoder;
 mod choose;
 mod coded;
 mod decode;
@@ -17,7 +18,6 @@ pub(super) mod plan;
 mod records;
 mod rotation;
 mod rows;
-mod scaling;
 mod scheme;
 mod spread;
 

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use narrowcast_core::Format;
 
+use super::block_decoder::Decoding;
 use super::definition::{Codes, Definition, Groups, Offsets, Scales};
-use super::scaling::Scaling;
 use super::{Dequantize, Scheme};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
@@ -136,7 +136,7 @@ impl<'a> ScaledRows<'a> {
         Ok(RowDecoder {
             isa,
             parts: self.sources(outer)?,
-            scaling: Scaling::new(isa, self.definition, dtypes, &[columns.max(1)], self.global),
+            decoding: Decoding::new(isa, self.definition, dtypes, &[columns.max(1)], self.global),
             columns,
             width: self.width,
         })
@@ -147,7 +147,7 @@ pub(crate) struct RowDecoder<'a> {
     isa: Isa,
     /// The codes and the scales, each with its items in a row.
     parts: [(Source<'a>, usize); 2],
-    scaling: Scaling,
+    decoding: Decoding,
     columns: usize,
     width: usize,
 }
@@ -163,15 +163,15 @@ impl RowDecoder<'_> {
         columns: &Range<usize>,
         take: &mut dyn FnMut(usize, &[f64]),
     ) {
-        let (definition, longest) = (self.scaling.definition, Self::PIECE.min(self.columns));
+        let (definition, longest) = (self.decoding.definition, Self::PIECE.min(self.columns));
         let [mut codes, mut scales] =
             self.parts.each_ref().map(|(source, _)| Fetcher::new(self.isa, source));
         // Decoding starts with a group, or anywhere within a long one.
         let start = columns.start - columns.start % self.width % Self::PIECE;
         let room = columns.end - start + longest;
         Scratch::on_heap(8 * room + 32 * longest + 4096, |mut scratch| {
-            let (values, mut scaler) =
-                (scratch.take::<f64>(room), self.scaling.scaler(longest, &mut scratch));
+            let (values, mut decoder) =
+                (scratch.take::<f64>(room), self.decoding.block_decoder(longest, &mut scratch));
             for row in rows {
                 let mut piece = start..start;
                 while piece.end < columns.end {
@@ -188,7 +188,7 @@ impl RowDecoder<'_> {
                     let own = Input::cached(codes.run(code(piece.start)..code(piece.end), 0));
                     let output =
                         bytemuck::cast_slice_mut(&mut values[piece.start - start..][..piece.len()]);
-                    scaler.run(&piece, own, scales.run(records, 0), Output::cached(output));
+                    decoder.run(&piece, own, scales.run(records, 0), Output::cached(output));
                 }
                 take(row, &values[columns.start - start..columns.end - start]);
             }

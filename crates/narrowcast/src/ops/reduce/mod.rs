@@ -15,7 +15,7 @@ use self::axes::{Arranged, Axes, with_last};
 use self::decoded::DecodedSums;
 use self::estimated::{Estimated, Estimates};
 use self::plain::PlainSums;
-use self::scales::Scales;
+use self::scales::RowScales;
 use self::sums::Sums;
 use super::exact::{Rounder, summing_sign};
 use super::options::option_methods;
@@ -323,7 +323,7 @@ impl Reduce {
     fn write_sums(
         &self,
         (axes, arranged): (&Axes, &Arranged<'_>),
-        (scales, estimates): (Option<&Scales<'_>>, Option<Estimates<'_>>),
+        (scales, estimates): (Option<&RowScales<'_>>, Option<Estimates<'_>>),
         divisor: f64,
         output: &mut ViewMut<'_>,
     ) -> Result<()> {
@@ -381,7 +381,7 @@ impl Reduce {
         };
         if let Some(elements) = rows.elements(&mut codes_copy)? {
             return self.arranged(&elements, Some(b), true, |axes, arranged| {
-                let scales = Scales::new(&rows, &axes.result_shape())?;
+                let scales = RowScales::new(&rows, &axes.result_shape())?;
                 let estimates = estimates(axes, arranged, rows.divisor())?;
                 self.write_sums(
                     (axes, arranged),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::axes::Arranged;
-use super::scales::Scales;
+use super::scales::RowScales;
 use crate::exec::reduce::{Fetcher, Order, Patch, Reducer, Reduction};
 use crate::kernel::SCALE_RUN;
 use crate::ops::exact::{ExactSum, Number, Numbers};
@@ -45,7 +45,7 @@ impl<'a> Factors<'a> {
 /// The sums of one operand's elements, or of the products of two.
 pub(super) struct PlainSums<'a, 's> {
     pub arranged: &'a Arranged<'s>,
-    pub scales: Option<&'a Scales<'a>>,
+    pub scales: Option<&'a RowScales<'a>>,
     /// What each term is multiplied by.
     pub sign: f64,
 }

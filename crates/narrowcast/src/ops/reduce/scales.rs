@@ -9,7 +9,7 @@ use crate::ops::quantize::ScaledRows;
 use crate::simd::{Input, Isa};
 use crate::view::Source;
 
-pub(super) struct Scales<'a> {
+pub(super) struct RowScales<'a> {
     /// The scales of each result's row in turn.
     source: Source<'a>,
     dtype: DType,
@@ -18,7 +18,7 @@ pub(super) struct Scales<'a> {
     width: usize,
 }
 
-impl<'a> Scales<'a> {
+impl<'a> RowScales<'a> {
     /// For results of this `shape`.
     pub fn new(rows: &ScaledRows<'a>, shape: &[usize]) -> Result<Self> {
         let per_row = rows.scales.shape().last().copied().unwrap_or(1);
@@ -44,7 +44,7 @@ impl<'a> Scales<'a> {
 
 pub(super) struct ScaleReader<'a> {
     isa: Isa,
-    scales: &'a Scales<'a>,
+    scales: &'a RowScales<'a>,
     fetcher: Fetcher<'a>,
     decode: Kernel<'static>,
     values: Vec<f32>,
@@ -54,7 +54,7 @@ pub(super) struct ScaleReader<'a> {
 impl ScaleReader<'_> {
     /// One f32 for each `SCALE_RUN` terms of `patch`, and the bytes from one row of those to the next.
     pub fn read(&mut self, patch: &Patch) -> (Input<'_>, usize) {
-        let Scales { per_row, width, .. } = *self.scales;
+        let RowScales { per_row, width, .. } = *self.scales;
         let (groups, rows) = (patch.terms.len().div_ceil(width), patch.results.len());
         let (first, count) =
             (patch.results.start * per_row + patch.terms.start / width, rows * groups);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::axes::Arranged;
-use super::scales::{ScaleReader, Scales};
+use super::scales::{RowScales, ScaleReader};
 use crate::exec::cut;
 use crate::exec::reduce::{Fetcher, Order, Patch, ROW_TERMS, Reducer, Reduction};
 use crate::kernel::Operand;
@@ -22,7 +22,7 @@ const CHUNK: usize = 1024;
 pub(super) struct Sums<'a> {
     reduction: Reduction,
     sources: &'a [Source<'a>],
-    scales: Option<&'a Scales<'a>>,
+    scales: Option<&'a RowScales<'a>>,
     adder: Adder,
     sign: f64,
     /// With one, a final sum need only be close enough to round as the exact one does.
@@ -33,12 +33,12 @@ impl<'a> Sums<'a> {
     pub fn new(
         options: &Options,
         Arranged { reduction, sources }: &'a Arranged<'_>,
-        scales: Option<&'a Scales<'a>>,
+        scales: Option<&'a RowScales<'a>>,
         rounder: Option<&'a Rounder>,
     ) -> Self {
         let runs = sources.iter().map(|source| Operand::Run(source.dtype()));
         let factors: smallvec::SmallVec<[_; INPUTS]> =
-            runs.chain(scales.map(Scales::operand)).collect();
+            runs.chain(scales.map(RowScales::operand)).collect();
         let longest = if reduction.terms > ROW_TERMS { CHUNK } else { reduction.terms };
         let adder = Adder::new(options.execution.isa, &factors, longest);
         let sign = summing_sign(options.rounding);

@@ -4,7 +4,7 @@ use std::fmt;
 
 use narrowcast::Scheme;
 
-use crate::command::convert::write::step::Action;
+use crate::command::convert::write::tensor::Action;
 use crate::container::Encoding;
 use crate::loader::{Loader, Why};
 

@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use narrowcast::DType;
 
 use super::fates::ModelFates;
-use super::mend;
+use super::loader_demands;
 use crate::Result;
 use crate::command::convert::Convert;
-use crate::command::convert::write::step::Action;
+use crate::command::convert::write::tensor::Action;
+use crate::convention::{self, SideFile};
 use crate::file::slashed;
 use crate::json::Document;
-use crate::layout::{self, SideFile};
 use crate::loader::Loader;
 use crate::message::Remark;
 use crate::model::config::{self, Config, MODEL_TYPES};
@@ -42,7 +42,7 @@ pub struct Converted<'a> {
 impl Descriptions {
     /// Takes out of a folder what described its quantization.
     pub fn forget_quantization(&mut self, folder: &Path) -> Result<()> {
-        for side_file in layout::side_files() {
+        for side_file in convention::side_files() {
             let (SideFile::Whole(name) | SideFile::Keys(name, _)) = side_file;
             let path = folder.join(name);
             match side_file {
@@ -109,13 +109,14 @@ impl Descriptions {
 
         if is_quantized {
             options.machine.monitor.check()?;
-            let declaration = mend::quantized(subject, choices, None).declaration(&Extras {
-                with_activations: &fates.with_activations,
-                has_fused_names: loaders.iter().any(|loader| loader.rules().needs_fused_names),
-                stacks: subject.weights.iter().filter_map(layers::stack_of).collect(),
-                modules_beside: &subject.modules_beside,
-            });
-            config.set_quantization(&layout::compressed_tensors::declare(&declaration))?;
+            let declaration =
+                loader_demands::quantized(subject, choices, None).declaration(&Extras {
+                    with_activations: &fates.with_activations,
+                    has_fused_names: loaders.iter().any(|loader| loader.rules().needs_fused_names),
+                    stacks: subject.weights.iter().filter_map(layers::stack_of).collect(),
+                    modules_beside: &subject.modules_beside,
+                });
+            config.set_quantization(&convention::compressed_tensors::declare(&declaration))?;
         }
         let dtype = config.dtype()?.filter(|dtype| MODEL_TYPES.contains(dtype));
         self.rewritten.insert(path, config.0);

@@ -5,18 +5,18 @@ use narrowcast::Scheme;
 
 use super::choice::{Choice, Reason};
 use super::formats::Formats;
-use super::recipe::Recipe;
 use super::refusal::{Culprit, Refusal};
-use super::{checks, mend};
+use super::request::Request;
+use super::{loader_demands, option_checks};
 use crate::Activations;
 use crate::command::convert::Convert;
-use crate::command::convert::gather::Input;
-use crate::command::convert::write::step::Action;
-use crate::layout::Weight;
+use crate::command::convert::gather::ConvertInput;
+use crate::command::convert::write::tensor::Action;
+use crate::convention::Weight;
 use crate::loader::{Loader, Medium, Why};
 use crate::message::{Flag, message};
 use crate::model::layers::{self, Role};
-use crate::model::quantized::{Quantized, is_fp8};
+use crate::model::quantized::{QuantizedLayers, is_fp8};
 
 pub struct Fates {
     /// Whom the output is for.
@@ -32,8 +32,8 @@ pub struct ModelFates {
     pub with_activations: Vec<Scheme>,
 }
 
-pub fn decide(options: &Convert, input: &Input) -> Result<Fates, Refusal> {
-    checks::check(options, input)?;
+pub fn decide(options: &Convert, input: &ConvertInput) -> Result<Fates, Refusal> {
+    option_checks::check(options, input)?;
     let (mut loaders, needed) = match &options.loaders[..] {
         [] => {
             (input.route.medium.usual_loaders(&input.subjects, options.has_schemes()).to_vec(), 1)
@@ -56,11 +56,11 @@ pub fn decide(options: &Convert, input: &Input) -> Result<Fates, Refusal> {
 
 fn decide_for(
     options: &Convert,
-    input: &Input,
+    input: &ConvertInput,
     loaders: &[Loader],
     is_needed: &dyn Fn(Loader) -> bool,
 ) -> Result<Vec<ModelFates>, Refusal> {
-    let (mut recipe, mut models) = (Recipe::new(options)?, Vec::new());
+    let (mut request, mut models) = (Request::new(options)?, Vec::new());
     for subject in &input.subjects {
         let formats = Formats::new(options, input.route, loaders, subject);
         if let Some(reason @ Reason::Loader(..)) = formats.rejection
@@ -69,23 +69,23 @@ fn decide_for(
         {
             return Err(Refusal::new(reason.to_string()).because(Some(reason)));
         }
-        let mut choices = recipe.choose(&formats)?;
+        let mut choices = request.choose(&formats)?;
         check_copied_schemes(&formats, &choices)?;
         let mut with_activations = Vec::new();
         if input.route.is_folder() && choices.iter().any(|choice| choice.scheme().is_some()) {
-            let model = mend::mend(&formats, &mut choices)?;
+            let model = loader_demands::mend(&formats, &mut choices)?;
             with_activations = activations(options, loaders, &model)?;
         }
         models.push(ModelFates { choices, with_activations });
     }
-    recipe.check(models.iter().flat_map(|model| &model.choices), is_needed)?;
+    request.check(models.iter().flat_map(|model| &model.choices), is_needed)?;
     check_to(options, input, &models)?;
     check_expert_global_scale(options, input, loaders, &models)?;
     Ok(models)
 }
 
 fn each<'a>(
-    input: &'a Input,
+    input: &'a ConvertInput,
     models: &'a [ModelFates],
 ) -> impl Iterator<Item = (&'a Weight, &'a Choice)> + Clone {
     let pairs = input.subjects.iter().zip(models);
@@ -108,7 +108,7 @@ fn check_copied_schemes(formats: &Formats, choices: &[Choice]) -> Result<(), Ref
 fn activations(
     options: &Convert,
     loaders: &[Loader],
-    model: &Quantized,
+    model: &QuantizedLayers,
 ) -> Result<Vec<Scheme>, Refusal> {
     let mut schemes = Vec::new();
     for scheme in model.schemes().filter(|&scheme| is_fp8(scheme)) {
@@ -131,7 +131,7 @@ fn activations(
 }
 
 /// Refuses a scheme of `--to` that no tensor gets.
-fn check_to(options: &Convert, input: &Input, models: &[ModelFates]) -> Result<(), Refusal> {
+fn check_to(options: &Convert, input: &ConvertInput, models: &[ModelFates]) -> Result<(), Refusal> {
     let (to, all) = (options.to, each(input, models));
     let scheme_of = |(weight, choice): (&Weight, &Choice)| match choice.reason {
         Some(Reason::AlreadySo) => weight.format().parse().ok(),
@@ -163,7 +163,7 @@ fn check_to(options: &Convert, input: &Input, models: &[ModelFates]) -> Result<(
 
 fn check_expert_global_scale(
     options: &Convert,
-    input: &Input,
+    input: &ConvertInput,
     loaders: &[Loader],
     models: &[ModelFates],
 ) -> Result<(), Refusal> {

@@ -5,9 +5,9 @@ use narrowcast::DType;
 
 use super::choice::{Choice, Reason};
 use super::formats::Formats;
-use crate::command::convert::write::step::{Action, ChosenBy};
+use crate::command::convert::write::tensor::{Action, ChosenBy};
 use crate::container::Encoding;
-use crate::layout::Weight;
+use crate::convention::Weight;
 use crate::model::config::MODEL_TYPES;
 use crate::model::diffusion_families;
 use crate::model::layers::{self, Role};

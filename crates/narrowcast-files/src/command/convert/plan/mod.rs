@@ -1,20 +1,20 @@
-//! The second phase: decides everything that a conversion will write.
+//! The third phase: decides everything that a conversion will write.
 //!
-//! `fates` gives each tensor its format: `checks` looks at the options, `recipe` at the patterns,
-//! `formats` at what one tensor can be, and `mend` at what loaders need of several. If that fails,
-//! `refusal` finds a command that works. This file then arranges the tensors into shards, with
-//! the help of `config` and `sharing`.
+//! `fates` gives each tensor its format. On the way, `option_checks` refuses options that conflict,
+//! `request` applies the patterns, `formats` says what one tensor can be, and `loader_demands`
+//! makes layers agree where a loader needs that. After a failure, `refusal` finds a command that
+//! works. This file then arranges the tensors into shards, with `config` and `sharing`.
 
-mod checks;
 pub mod choice;
 mod config;
 pub mod fates;
 mod formats;
 mod gguf_types;
-mod mend;
+mod loader_demands;
+mod option_checks;
 pub mod patterns;
-mod recipe;
 mod refusal;
+mod request;
 mod sharing;
 
 use std::collections::BTreeSet;
@@ -25,11 +25,11 @@ use narrowcast::{DType, Scheme};
 use self::choice::Choice;
 use self::config::{Converted, Descriptions};
 use self::fates::{Fates, ModelFates};
-use super::gather::Input;
+use super::gather::ConvertInput;
 use super::report::notes::Notes;
 use super::route::Route;
-use super::write::step::{Action, Amax, Settings, Step};
-use super::write::task::{Task, VERSION};
+use super::write::shard::{ShardWork, VERSION};
+use super::write::tensor::{Action, Amax, TensorStep, WriteSettings};
 use super::{Convert, Target};
 use crate::Result;
 use crate::command::convert::importance::{Findings, Imatrix, NOT_PROBED};
@@ -38,7 +38,7 @@ use crate::file::{slashed, within};
 use crate::loader::{Loader, Medium};
 use crate::message::{Remark, counted, message};
 use crate::model::index::Index;
-use crate::model::metadata::{self, Change};
+use crate::model::metadata::{self, TensorChanges};
 use crate::model::{Model, Subject, listing};
 
 pub struct Plan {
@@ -72,12 +72,12 @@ pub struct PlannedShard {
     pub listed_as: String,
     pub metadata: Option<Metadata>,
     pub fields: Option<gguf::Fields>,
-    pub task: Task,
+    pub work: ShardWork,
 }
 
 impl Plan {
     /// Takes the models out of `input`.
-    pub fn new(options: &Convert, input: &mut Input) -> Result<Self> {
+    pub fn new(options: &Convert, input: &mut ConvertInput) -> Result<Self> {
         let Fates { loaders, unserved, models: fates } =
             fates::decide(options, input).map_err(|refusal| refusal.explain(options, input))?;
         let route = input.route;
@@ -139,9 +139,9 @@ impl Plan {
     }
 
     /// The shards that are written.
-    pub fn written(&self) -> impl Iterator<Item = (&PathBuf, &Task)> + Clone {
+    pub fn written(&self) -> impl Iterator<Item = (&PathBuf, &ShardWork)> + Clone {
         let shards = self.models.iter().flat_map(|model| &model.shards);
-        shards.filter_map(|shard| Some((shard.relative.as_ref()?, &shard.task)))
+        shards.filter_map(|shard| Some((shard.relative.as_ref()?, &shard.work)))
     }
 }
 
@@ -177,7 +177,7 @@ impl Planner<'_> {
             Some(config) => self.descriptions.update_config(options, config, &converted)?,
             None => None,
         };
-        let settings = Settings {
+        let settings = WriteSettings {
             rounding: options.rounding,
             seeds_by_name: !self.route.input.is_one_array,
             overflow: options.overflow,
@@ -189,12 +189,13 @@ impl Planner<'_> {
 
         let (amaxes, cause) = sharing::amaxes(&subject, &fates.choices, medium, loaders);
         self.notes.unit_scale_cause = self.notes.unit_scale_cause.or(cause);
-        let weighs = |choice: &Choice| choice.scheme().is_some_and(|scheme| options.weighs(scheme));
+        let uses_importance =
+            |choice: &Choice| choice.scheme().is_some_and(|scheme| options.uses_importance(scheme));
         let Subject { weights, is_scaled, mut importance, decoder, .. } = subject;
         if decoder.is_none() && options.imatrix == Imatrix::Probe {
             importance.misfit = Some(NOT_PROBED.into());
         }
-        let importance = fates.choices.iter().any(weighs).then_some(importance);
+        let importance = fates.choices.iter().any(uses_importance).then_some(importance);
         self.importance = self.importance.take().or(importance.as_ref().map(ToString::to_string));
         let (mut guests, twins) = (sharing::guests(&weights, &amaxes), sharing::twins(&weights));
         let steps = weights.into_iter().zip(fates.choices).zip(amaxes.into_iter().zip(twins));
@@ -204,14 +205,20 @@ impl Planner<'_> {
                 Action::Copy => (None, Some(weight.into_parts())),
                 _ => {
                     let columns = weight.shape().last().copied().unwrap_or(1);
-                    let importance =
-                        weighs(&choice).then(|| findings.take_weights(weight.name(), columns));
-                    let step = Step::new(weight, choice, amax, twin);
-                    (Some(Step { importance: importance.unwrap_or_default().into(), ..step }), None)
+                    let importance = uses_importance(&choice)
+                        .then(|| findings.take_weights(weight.name(), columns));
+                    let step = TensorStep::new(weight, choice, amax, twin);
+                    (
+                        Some(TensorStep {
+                            importance: importance.unwrap_or_default().into(),
+                            ..step
+                        }),
+                        None,
+                    )
                 }
             };
             let parts = parts.into_iter().flatten();
-            parts.map(move |part| Step::new(part, choice, Amax::Unused, None)).chain(whole)
+            parts.map(move |part| TensorStep::new(part, choice, Amax::Unused, None)).chain(whole)
         });
         let mut steps = steps.peekable();
         let has_renamed_files = self.route.is_folder() && self.route.input == container::PYTORCH;
@@ -221,7 +228,7 @@ impl Planner<'_> {
         };
         let (is_one_shard, mut shards) = (model.shards.len() == 1, Vec::new());
         for shard in model.shards {
-            let is_here = |step: &Step| {
+            let is_here = |step: &TensorStep| {
                 is_one_shard || step.weight.data.file.as_os_str() == shard.path.as_os_str()
             };
             let mut steps = Vec::from_iter(std::iter::from_fn(|| steps.next_if(is_here)));
@@ -234,7 +241,7 @@ impl Planner<'_> {
                     options.to.file_type().or_else(|| {
                         main_scheme(&steps).and_then(|it| Target::from(it).file_type())
                     }),
-                    steps.iter().any(Step::alters),
+                    steps.iter().any(TensorStep::alters),
                     importance.as_ref(),
                 );
                 self.stale_metadata.extend(stale);
@@ -243,17 +250,18 @@ impl Planner<'_> {
             // That of a GGUF file is only a summary of its fields.
             let mut metadata = shard.header.metadata.filter(|_| fields.is_none());
             if let Some(metadata) = &mut metadata {
-                let widens =
-                    |step: &Step| step.alters() && step.weight.data.encoding.is_narrow_float();
-                let change = Change {
-                    alters: options.tensor.is_some() || steps.iter().any(Step::alters),
+                let widens = |step: &TensorStep| {
+                    step.alters() && step.weight.data.encoding.is_narrow_float()
+                };
+                let change = TensorChanges {
+                    alters: options.tensor.is_some() || steps.iter().any(TensorStep::alters),
                     decodes: is_scaled || steps.iter().any(widens),
                 };
                 self.stale_metadata.extend(metadata::remove_stale(metadata, change));
             }
             // An index cannot list a shard that held only scales.
             let is_empty = steps.iter().all(|step| step.action == Action::Drop);
-            let task = Task {
+            let work = ShardWork {
                 version: VERSION.into(),
                 shown: within(self.target, &relative),
                 staged: None,
@@ -269,7 +277,7 @@ impl Planner<'_> {
             } else {
                 shard.listed_as
             };
-            shards.push(PlannedShard { relative, files, listed_as, metadata, fields, task });
+            shards.push(PlannedShard { relative, files, listed_as, metadata, fields, work });
         }
         let place = |index: Index| {
             (renamed(model.folder.join(index.document.path.file_name().unwrap_or_default())), index)
@@ -279,7 +287,7 @@ impl Planner<'_> {
 }
 
 /// The scheme that most values are quantized to.
-fn main_scheme(steps: &[Step]) -> Option<Scheme> {
+fn main_scheme(steps: &[TensorStep]) -> Option<Scheme> {
     let values = |scheme: &Scheme| -> usize {
         steps
             .iter()

@@ -6,7 +6,7 @@ use narrowcast::{DType, Rounding};
 
 use super::choice::Reason;
 use super::fates;
-use crate::command::convert::gather::Input;
+use crate::command::convert::gather::ConvertInput;
 use crate::command::convert::{Convert, Target};
 use crate::loader::{Loader, Medium, Why};
 use crate::message::{Flag, Message, Piece, message};
@@ -59,7 +59,7 @@ impl Refusal {
     }
 
     /// The error, ending in the nearest command that is not refused.
-    pub fn explain(self, options: &Convert, input: &Input) -> Error {
+    pub fn explain(self, options: &Convert, input: &ConvertInput) -> Error {
         let command = self
             .culprits
             .and_then(|_| as_single_file(options, input).or_else(|| nearest(options, input)));
@@ -71,7 +71,7 @@ impl Refusal {
 }
 
 /// Tries the same format first, then others of its size, and gives up on schemes last.
-fn nearest(options: &Convert, input: &Input) -> Option<Piece> {
+fn nearest(options: &Convert, input: &ConvertInput) -> Option<Piece> {
     let medium = input.route.medium;
     let with_to = |to: Target| Convert { to, ..options.clone() };
     let has_8_bits = !matches!(options.to, Target::Size(_)) && options.to.to_string().contains('8');
@@ -92,7 +92,7 @@ fn nearest(options: &Convert, input: &Input) -> Option<Piece> {
 }
 
 /// diffusers loads scales only from a single file, which the largest part of a pipeline can become.
-fn as_single_file(options: &Convert, input: &Input) -> Option<Piece> {
+fn as_single_file(options: &Convert, input: &ConvertInput) -> Option<Piece> {
     let parts = input.models.iter().zip(&input.subjects);
     let (model, _) = parts
         .filter(|(_, subject)| subject.diffusers_class.is_some())
@@ -101,11 +101,11 @@ fn as_single_file(options: &Convert, input: &Input) -> Option<Piece> {
     let source = crate::file::within(&input.path, &model.folder);
     let mut target = input.target.components().collect::<PathBuf>().into_os_string();
     target.push(".safetensors");
-    nearest(options, &Input::gather(options, &source, target.as_ref()).ok()?)
+    nearest(options, &ConvertInput::gather(options, &source, target.as_ref()).ok()?)
 }
 
 /// Leaves out the options that stand in the way, if the rest then works.
-fn without_culprits(mut options: Convert, input: &Input) -> Option<Convert> {
+fn without_culprits(mut options: Convert, input: &ConvertInput) -> Option<Convert> {
     loop {
         let Err(refusal) = fates::decide(&options, input) else { return Some(options) };
         let culprits = refusal.culprits.filter(|culprits| !culprits.is_empty())?;

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use narrowcast::Scheme;
 
 use super::choice::Choice;
-use crate::command::convert::write::step::Amax;
-use crate::layout::Weight;
+use crate::command::convert::write::tensor::Amax;
+use crate::convention::Weight;
 use crate::loader::{Loader, Medium, Why};
 use crate::model::Subject;
 use crate::model::layers::{self, Fusion};

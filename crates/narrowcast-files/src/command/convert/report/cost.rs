@@ -6,7 +6,7 @@ use narrowcast::DType;
 use serde::Serialize;
 
 use crate::command::convert::plan::patterns;
-use crate::command::convert::write::task::Task;
+use crate::command::convert::write::shard::ShardWork;
 use crate::loader::Medium;
 
 /// Smaller kinds than this many are counted with the other tensors.
@@ -28,15 +28,15 @@ pub struct Cost {
 }
 
 /// The largest kinds first, and all other tensors last.
-pub fn costs<'a>(tasks: impl Iterator<Item = &'a Task>, medium: Medium) -> Vec<Cost> {
-    let (mut kinds, mut others) = (HashMap::<String, Kind>::new(), Cost::default());
-    for task in tasks {
-        for step in task.steps.iter().filter(|step| step.bytes > 0) {
+pub fn costs<'a>(shards: impl Iterator<Item = &'a ShardWork>, medium: Medium) -> Vec<Cost> {
+    let (mut kinds, mut others) = (HashMap::<String, KindTotal>::new(), Cost::default());
+    for work in shards {
+        for step in work.steps.iter().filter(|step| step.bytes > 0) {
             let weight = &step.weight;
             let cost = if weight.is_float() && weight.shape().len() > 1 {
-                let pattern = patterns::kind_of(&[&task.prefix, weight.name()].concat());
-                let kind = kinds.entry(pattern).or_insert_with(|| Kind {
-                    task,
+                let pattern = patterns::kind_of(&[&work.prefix, weight.name()].concat());
+                let kind = kinds.entry(pattern).or_insert_with(|| KindTotal {
+                    work,
                     cost: Cost::default(),
                     shapes: BTreeMap::new(),
                 });
@@ -51,7 +51,7 @@ pub fn costs<'a>(tasks: impl Iterator<Item = &'a Task>, medium: Medium) -> Vec<C
     let mut kinds = Vec::from_iter(kinds);
     kinds
         .sort_by(|(a, first), (b, second)| second.cost.bytes.cmp(&first.cost.bytes).then(a.cmp(b)));
-    for (_, Kind { cost, .. }) in kinds.drain(MOST_KINDS.min(kinds.len())..) {
+    for (_, KindTotal { cost, .. }) in kinds.drain(MOST_KINDS.min(kinds.len())..) {
         (others.tensor_count, others.bytes) =
             (others.tensor_count + cost.tensor_count, others.bytes + cost.bytes);
     }
@@ -63,15 +63,15 @@ pub fn costs<'a>(tasks: impl Iterator<Item = &'a Task>, medium: Medium) -> Vec<C
     costs.chain((others.tensor_count > 0).then_some(others)).collect()
 }
 
-struct Kind<'a> {
+struct KindTotal<'a> {
     /// That of its first tensor.
-    task: &'a Task,
+    work: &'a ShardWork,
     cost: Cost,
     /// How many of its tensors have each shape.
     shapes: BTreeMap<&'a [usize], u64>,
 }
 
-impl Kind<'_> {
+impl KindTotal<'_> {
     fn bytes_by_format(&self, medium: Medium) -> BTreeMap<String, u64> {
         let total = |bytes: &dyn Fn(&[usize]) -> Option<u64>| {
             self.shapes
@@ -79,7 +79,7 @@ impl Kind<'_> {
                 .map(|(shape, count)| Some(bytes(shape)? * count))
                 .sum::<Option<u64>>()
         };
-        let fp8_scale = self.task.settings.fp8_scale.unwrap_or(DType::Bf16);
+        let fp8_scale = self.work.settings.fp8_scale.unwrap_or(DType::Bf16);
         let schemes = medium.writer().schemes.iter();
         let in_schemes = schemes
             .map(|&scheme| (scheme.name(), total(&|shape| medium.bytes(shape, scheme, fp8_scale))));

@@ -7,7 +7,7 @@ use narrowcast::Loss;
 use serde::{Serialize, Serializer};
 
 use self::cost::Cost;
-use super::write::step::{Action, Step};
+use super::write::tensor::{Action, TensorStep};
 use crate::container::Encoding;
 use crate::message::{Message, Remark, Spelling};
 use crate::serde_with;
@@ -95,8 +95,8 @@ pub struct TensorReport {
 }
 
 impl TensorReport {
-    pub(super) fn of_step(step: Step, loss: Loss, prefix: &str, file: String) -> Self {
-        let Step { weight, action, reason, bytes, .. } = step;
+    pub(super) fn of_step(step: TensorStep, loss: Loss, prefix: &str, file: String) -> Self {
+        let TensorStep { weight, action, reason, bytes, .. } = step;
         let from = weight.format();
         let (fate, to) = match action {
             Action::Drop => (Fate::Dropped, from.clone()),

@@ -6,7 +6,7 @@ use crate::command::TOLERATED_ZEROS;
 use crate::command::convert::Target;
 use crate::command::convert::plan::choice::Reason;
 use crate::command::convert::plan::patterns::Kinds;
-use crate::command::convert::write::step::{Action, Amax, Step};
+use crate::command::convert::write::tensor::{Action, Amax, TensorStep};
 use crate::container::Encoding;
 use crate::loader::{Loader, Why};
 use crate::message::{Flag, Message, Piece, Remark, counted, message};
@@ -47,7 +47,7 @@ impl Notes {
     }
 
     /// `prefix` comes before the tensor's name.
-    pub fn observe(&mut self, step: &Step, loss: Loss, prefix: &str) {
+    pub fn observe(&mut self, step: &TensorStep, loss: Loss, prefix: &str) {
         let (weight, name) = (&step.weight, || [prefix, step.weight.name()].concat());
         match step.action {
             Action::Cast(dtype, _) => {

@@ -1,10 +1,10 @@
 //! Chooses each tensor's format so that an output has the least error within a size.
 //!
 //! The plan is asked what each tensor would become under each of a few wishes, so patterns and
-//! loaders have their say as always. `errors` puts a cost on each answer, and `allocate` picks.
+//! loaders have their say as always. `costs` puts a cost on each answer, and `allocate` picks.
 
 mod allocate;
-mod errors;
+mod costs;
 mod parse;
 
 use std::collections::BTreeMap;
@@ -14,11 +14,11 @@ use narrowcast::{DType, Scheme};
 use self::allocate::{Offer, allocate, smallest};
 pub use self::parse::parse_size;
 use super::Convert;
-use super::gather::Input;
+use super::gather::ConvertInput;
 use super::plan::fates;
-use super::write::step::Action;
+use super::write::tensor::Action;
 use crate::command::convert::importance::Findings;
-use crate::layout::Weight;
+use crate::convention::Weight;
 use crate::loader::Medium;
 use crate::message::{Flag, Piece, message};
 use crate::model::layers::{self, Fusion};
@@ -42,13 +42,18 @@ pub struct Ladder {
     least: u64,
 }
 
-pub fn uniform(input: &Input, wish: Wish) -> Wishes {
+pub fn uniform(input: &ConvertInput, wish: Wish) -> Wishes {
     input.subjects.iter().map(|subject| vec![wish; subject.weights.len()]).collect()
 }
 
 impl Ladder {
     /// Refuses a `size` that cannot be reached.
-    pub fn new(options: &Convert, input: &mut Input, size: u64, measure: Measure) -> Result<Self> {
+    pub fn new(
+        options: &Convert,
+        input: &mut ConvertInput,
+        size: u64,
+        measure: Measure,
+    ) -> Result<Self> {
         let schemes = input.route.medium.ladder().iter().copied().map(Wish::Scheme);
         let mut ladder =
             Self { wishes: Vec::new(), actions: Vec::new(), sets: sets(input), least: 0 };
@@ -96,7 +101,7 @@ impl Ladder {
     pub fn choose(
         &self,
         options: &Convert,
-        input: &Input,
+        input: &ConvertInput,
         findings: &[Findings],
         size: u64,
         measure: Measure,
@@ -104,7 +109,7 @@ impl Ladder {
         let mut costs = Vec::new();
         for ((subject, findings), actions) in input.subjects.iter().zip(findings).zip(&self.actions)
         {
-            costs.push(errors::costs(subject, findings, actions, &options.machine)?);
+            costs.push(costs::costs(subject, findings, actions, &options.machine)?);
         }
         let offers = self.offers(input, &|[model, position], wish| costs[model][position][wish]);
         let (mut spare, mut margin) = (size - self.least, 1);
@@ -124,7 +129,11 @@ impl Ladder {
     }
 
     /// For each set, an offer for each wish.
-    fn offers(&self, input: &Input, cost: &dyn Fn([usize; 2], usize) -> f64) -> Vec<Vec<Offer>> {
+    fn offers(
+        &self,
+        input: &ConvertInput,
+        cost: &dyn Fn([usize; 2], usize) -> f64,
+    ) -> Vec<Vec<Offer>> {
         let offer = |set: &[[usize; 2]], wish: usize| {
             let each = set.iter().map(|&place @ [model, position]| {
                 let (subject, action) =
@@ -143,7 +152,7 @@ impl Ladder {
             .collect()
     }
 
-    fn wishes(&self, input: &Input, chosen: &[usize]) -> Wishes {
+    fn wishes(&self, input: &ConvertInput, chosen: &[usize]) -> Wishes {
         let mut wishes = uniform(input, Wish::Wide);
         for (set, &chosen) in self.sets.iter().zip(chosen) {
             for &[model, position] in set {
@@ -174,7 +183,7 @@ fn bytes(medium: Medium, subject: &Subject, weight: &Weight, action: Action) -> 
 }
 
 /// In a folder, loaders want one format for the layers that they fuse, and one for all experts.
-fn sets(input: &Input) -> Vec<Vec<[usize; 2]>> {
+fn sets(input: &ConvertInput) -> Vec<Vec<[usize; 2]>> {
     let mut sets = BTreeMap::<_, Vec<_>>::new();
     for (model, subject) in input.subjects.iter().enumerate() {
         let fusion = Fusion::new(subject.weights.iter().filter_map(layers::module_of));

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use super::step::Step;
+use super::tensor::TensorStep;
 use crate::command::convert::plan::{PlannedModel, PlannedShard};
 use crate::container::{Container, Entry, Output};
 use crate::file::{self, within};
@@ -21,16 +21,16 @@ pub struct Headers<'a> {
 }
 
 impl Headers<'_> {
-    /// Creates each shard with its header and its full size, tells its task where the data goes,
+    /// Creates each shard with its header and its full size, notes where the data goes,
     /// and writes the index.
     pub fn write_model(&mut self, model: &mut PlannedModel) -> Result<()> {
-        let steps = || model.shards.iter().flat_map(|shard| &shard.task.steps);
-        let renames = model.has_renamed_files || steps().any(Step::renames);
+        let steps = || model.shards.iter().flat_map(|shard| &shard.work.steps);
+        let renames = model.has_renamed_files || steps().any(TensorStep::renames);
         let decodes = steps().any(|step| step.weight.scaling.is_some());
         let (mut names, mut bytes, mut elements) = (Vec::new(), 0, 0);
         for (position, shard) in model.shards.iter_mut().enumerate() {
             let entries = self.write_shard(shard)?;
-            bytes += shard.task.steps.iter().map(|step| step.bytes).sum::<u64>();
+            bytes += shard.work.steps.iter().map(|step| step.bytes).sum::<u64>();
             elements += entries
                 .iter()
                 .map(|entry| entry.shape.iter().product::<usize>() as u64)
@@ -58,16 +58,16 @@ impl Headers<'_> {
     }
 
     fn write_shard(&mut self, shard: &mut PlannedShard) -> Result<Vec<Entry>> {
-        let (task, mut entries) = (&mut shard.task, Vec::new());
+        let (work, mut entries) = (&mut shard.work, Vec::new());
         let Some(relative) = &shard.relative else { return Ok(entries) };
-        for step in &mut task.steps {
+        for step in &mut work.steps {
             self.monitor.check()?;
-            let own = step.entries(&task.settings)?;
+            let own = step.entries(&work.settings)?;
             step.first_entry = entries.len();
             step.bytes = own.iter().map(Entry::bytes).sum::<Result<u64>>()?;
             entries.extend(own);
         }
-        let path = &task.shown;
+        let path = &work.shown;
         let writing = |cause| Error::writing(path, cause);
         let mut file = self.create(relative).map_err(writing)?;
         let (metadata, fields) = (shard.metadata.as_ref(), shard.fields.as_ref());
@@ -76,8 +76,8 @@ impl Headers<'_> {
             (self.container.writing().write_header)(output).map_err(|error| error.in_file(path))?;
         file.finish(|file| file.set_len(placement.size)).map_err(writing)?;
         self.bytes += placement.size;
-        task.offsets = placement.offsets;
-        task.staged = self.staged.as_ref().map(|root| within(root, relative));
+        work.offsets = placement.offsets;
+        work.staged = self.staged.as_ref().map(|root| within(root, relative));
         Ok(entries)
     }
 

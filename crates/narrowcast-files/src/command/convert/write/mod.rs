@@ -1,10 +1,10 @@
 //! The last phase: streams a plan into files. It decides nothing, but stops at values that do not
-//! fit. `headers` starts the files, a `task` fills one shard, and a `worker` one tile of it.
+//! fit. `headers` starts the files. The work is then split by `shard`, `tensor` and `tile`.
 
 pub mod device;
 pub mod headers;
-pub mod losses;
+pub mod refused_losses;
+pub mod shard;
 mod shard_file;
-pub mod step;
-pub mod task;
-mod worker;
+pub mod tensor;
+mod tile;

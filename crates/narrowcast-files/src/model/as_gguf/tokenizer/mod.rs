@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
 use self::vocabulary::Vocabulary;
-use super::settings::Settings;
+use super::settings::ModelSettings;
 use super::side_files::{self, SideFiles};
 use super::{beyond, templates};
 use crate::container::gguf::{Fields, Value};
@@ -55,10 +55,10 @@ struct Bpe<'a> {
 struct Configs<'a> {
     tokenizer: Json,
     special_tokens: Json,
-    model: &'a Settings,
+    model: &'a ModelSettings,
 }
 
-pub fn describe(files: &mut SideFiles, model: &Settings, fields: &mut Fields) -> Result<()> {
+pub fn describe(files: &mut SideFiles, model: &ModelSettings, fields: &mut Fields) -> Result<()> {
     let document = files.document("tokenizer.json")?.ok_or_else(|| {
         beyond("the folder has no tokenizer.json, as when its download left that file out")
     })?;

@@ -13,7 +13,7 @@ use crate::{Error, Result, json};
 
 /// With GGUF's numbers.
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum TokenKind {
     Normal = 1,
     /// It is never shown, and found in a text only where special tokens are asked for.
     Control = 3,
@@ -23,25 +23,27 @@ enum Kind {
 }
 
 /// One token for each row of the embedding.
-pub struct Vocabulary(Vec<(Box<str>, Kind)>);
+pub struct Vocabulary(Vec<(Box<str>, TokenKind)>);
 
 impl Vocabulary {
     /// `tokens` is a JSON object of their numbers.
     pub fn new(tokens: &RawValue, rows: usize) -> Result<Self> {
         limits::check(rows, MAX_TENSORS, "tokens")?;
-        let mut all = Self(vec![(Box::default(), Kind::Unused); rows]);
-        json::each_member(tokens.get(), |text, id| all.insert(id, text.into(), Kind::Normal))?;
-        for (id, (text, _)) in all.0.iter_mut().enumerate().filter(|(_, it)| it.1 == Kind::Unused) {
+        let mut all = Self(vec![(Box::default(), TokenKind::Unused); rows]);
+        json::each_member(tokens.get(), |text, id| all.insert(id, text.into(), TokenKind::Normal))?;
+        for (id, (text, _)) in
+            all.0.iter_mut().enumerate().filter(|(_, it)| it.1 == TokenKind::Unused)
+        {
             *text = format!("[PAD{id}]").into();
         }
         Ok(all)
     }
 
-    fn insert(&mut self, id: &str, text: Box<str>, kind: Kind) -> Result<()> {
+    fn insert(&mut self, id: &str, text: Box<str>, kind: TokenKind) -> Result<()> {
         let rows = self.0.len();
         let place = id.parse().ok().and_then(|id: usize| self.0.get_mut(id));
         let fault = match place {
-            Some(old) if old.1 == Kind::Unused || old.0 == text => {
+            Some(old) if old.1 == TokenKind::Unused || old.0 == text => {
                 *old = (text, kind);
                 return Ok(());
             }
@@ -69,7 +71,11 @@ impl Vocabulary {
             [("<|", "|>"), ("<｜", "｜>"), ("<unused", ">"), ("<pad>", ""), ("<mask>", "")];
         let is_control = token["special"] == true
             || frames.iter().any(|(start, end)| text.starts_with(start) && text.ends_with(end));
-        self.insert(id, text.into(), if is_control { Kind::Control } else { Kind::UserDefined })
+        self.insert(
+            id,
+            text.into(),
+            if is_control { TokenKind::Control } else { TokenKind::UserDefined },
+        )
     }
 
     /// Makes a token that the tokenizer's config names a control token, and gives its number.
@@ -77,7 +83,7 @@ impl Vocabulary {
         let id = self.0.iter().position(|(own, _)| **own == *text).ok_or_else(|| {
             Error::malformed(format!("the special token {text:?} is not in the vocabulary; add it"))
         })?;
-        self.0[id].1 = Kind::Control;
+        self.0[id].1 = TokenKind::Control;
         Ok(id)
     }
 

@@ -18,7 +18,7 @@ use narrowcast_core::Format;
 
 use self::group::{Group, Line, Rounder, Spaced, Tabled};
 use self::ideal::Ideal;
-use self::stored::Grid;
+use self::stored::UnitGrid;
 pub(crate) use self::trials::Trials;
 use super::transpose::{starts, transpose};
 use super::{GROUP_LANES, Levels};
@@ -155,7 +155,7 @@ impl Fit {
         for (index, ideal) in ideals.iter().enumerate() {
             multiples[index] = self.stored(&group(index), ideal, &grids);
         }
-        let [Grid { unit: scale, .. }, Grid { unit: offset, .. }] = grids;
+        let [UnitGrid { unit: scale, .. }, UnitGrid { unit: offset, .. }] = grids;
         match self.multiples {
             Some(_) => [scale, offset],
             None => [scale * multiples[0][0], offset * multiples[0][1]],

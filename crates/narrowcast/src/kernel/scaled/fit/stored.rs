@@ -9,7 +9,7 @@ use crate::simd::each;
 
 /// The scales or the offsets that a block can have near its ideal ones: whole multiples of a unit.
 #[derive(Clone, Copy)]
-pub(super) struct Grid<S: Simd> {
+pub(super) struct UnitGrid<S: Simd> {
     pub unit: S::f32s,
     /// The unit in the units of the values.
     step: S::f32s,
@@ -17,7 +17,7 @@ pub(super) struct Grid<S: Simd> {
     range: [S::f32s; 2],
 }
 
-impl<S: Simd> Grid<S> {
+impl<S: Simd> UnitGrid<S> {
     /// The multiple for `value`, plus `further`, rounded down.
     #[cfg_attr(optimized, inline(always))]
     fn multiple(&self, value: S::f32s, further: f32) -> S::f32s {
@@ -37,9 +37,9 @@ impl Fit {
 
     /// The grids of the scales and of the offsets. `ideals` are in units of `size`.
     #[cfg_attr(optimized, inline(always))]
-    pub(super) fn grids<S: Simd>(&self, ideals: &[Ideal<S>], size: S::f32s) -> [Grid<S>; 2] {
+    pub(super) fn grids<S: Simd>(&self, ideals: &[Ideal<S>], size: S::f32s) -> [UnitGrid<S>; 2] {
         let zero = S::f32s::splat(size.token(), 0.0);
-        let mut grids = [Grid { unit: zero, step: zero, range: [zero; 2] }; 2];
+        let mut grids = [UnitGrid { unit: zero, step: zero, range: [zero; 2] }; 2];
         for (part, grid) in
             grids.iter_mut().enumerate().take(1 + usize::from(self.offsets.is_some()))
         {
@@ -48,7 +48,7 @@ impl Fit {
                 None => {
                     let (unit, largest) = self.spacing::<S>(wanted(&ideals[0], part) * size);
                     let most = (zero + largest) / unit;
-                    Grid { unit, step: unit / size, range: [-most, most] }
+                    UnitGrid { unit, step: unit / size, range: [-most, most] }
                 }
             };
         }
@@ -68,7 +68,7 @@ impl Fit {
         part: usize,
         [least, most]: [f32; 2],
         size: S::f32s,
-    ) -> Grid<S> {
+    ) -> UnitGrid<S> {
         let zero = S::f32s::splat(size.token(), 0.0);
         let mut extreme = zero;
         for ideal in ideals {
@@ -100,7 +100,7 @@ impl Fit {
             let is_better = cost.simd_lt(lowest) | best.simd_eq(0.0);
             (best, lowest) = (is_better.select(unit, best), is_better.select(cost, lowest));
         }
-        Grid { unit: best, step: best / size, range }
+        UnitGrid { unit: best, step: best / size, range }
     }
 
     /// The multiples of the scale and the offset next to `ideal` that give `group` the least error.
@@ -109,7 +109,7 @@ impl Fit {
         &self,
         group: &Group<'_, S, R>,
         ideal: &Ideal<S>,
-        grids: &[Grid<S>; 2],
+        grids: &[UnitGrid<S>; 2],
     ) -> [S::f32s; 2] {
         let zero = S::f32s::splat(group.simd, 0.0);
         let (mut best, mut least) = ([zero; 2], zero + f32::INFINITY);

@@ -4,11 +4,11 @@ use narrowcast::backend::{BATCH, Batch};
 
 use super::linear::Linear;
 use super::names::*;
-use super::steps::{Activation, Norm, Rotation, gate, softmax};
+use super::operations::{Activation, Norm, Rotation, gate, softmax};
 use super::tape::{Flow, Tape, Values, ZERO};
 use super::{Probe, misfit};
 use crate::Result;
-use crate::layout::Weight;
+use crate::convention::Weight;
 
 /// An expert gets few of the tokens, so each of the others counts for this much.
 const UNROUTED: f32 = 0.1;

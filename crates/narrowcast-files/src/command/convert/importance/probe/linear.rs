@@ -6,7 +6,7 @@ use super::tape::{Flow, Tape, Values, ZERO, add_to, batch, dots};
 use super::{Probe, misfit};
 use crate::Result;
 use crate::command::convert::importance::Importance;
-use crate::layout::Weight;
+use crate::convention::Weight;
 use crate::model::matrix::{FloatReader, MatrixOf};
 use crate::tile::Tiling;
 

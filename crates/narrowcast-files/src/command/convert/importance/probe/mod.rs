@@ -7,7 +7,7 @@
 mod block;
 mod linear;
 pub mod names;
-mod steps;
+mod operations;
 mod tape;
 
 use std::cell::RefCell;
@@ -19,7 +19,7 @@ use self::linear::Linear;
 use self::tape::{Tape, Values, ZERO, batch};
 use crate::command::convert::importance::Importances;
 use crate::command::pipeline::Machine;
-use crate::layout::Weight;
+use crate::convention::Weight;
 use crate::model::Subject;
 use crate::model::decoder::Decoder;
 use crate::model::matrix::{FloatReader, MatrixOf};
@@ -137,7 +137,7 @@ impl<'a> Probe<'a> {
 /// A random gradient of the scores whose covariance is the Fisher information of the predictions. The
 /// square of what it gives for a weight is then what the KL divergence grows by with that weight's error.
 fn fisher_gradient(mut scores: Values) -> Values {
-    steps::softmax(&mut scores);
+    operations::softmax(&mut scores);
     let noise = Noise::new(1);
     let signed_roots = |row: usize, shares: &Batch| {
         let signs: [u16; BATCH / 16] =
