@@ -39,7 +39,8 @@ def stream(x: Array, number: int) -> int | None:
     if (found := _native.exchange_stream(x, number)) is None:
         try:
             found = x.__cuda_array_interface__.get("stream")
-        except Exception:  # Each library has its own exception for a type that this cannot name.
+        # Each library has its own exception for a type that the interface lacks, such as bf16.
+        except (AttributeError, KeyError, RuntimeError, TypeError):
             return None
     return found
 
