@@ -1,4 +1,13 @@
-//! Comparisons with the CPU, bit for bit. docs/gpu.md lists the environment variables.
+//! Comparisons with the CPU, bit for bit. By default they run on the first OpenCL device.
+//!
+//! | Setting | Effect |
+//! |---|---|
+//! | `NARROWCAST_TEST_DEVICE=cuda:0` | Tests that device, and fails if it is missing. |
+//! | `NARROWCAST_GPU_EXHAUSTIVE=1` | Adds samples, and the specialised kernels for every pair of types and every scale rule. |
+//! | `-- --include-ignored` | Adds a tensor of more than 2^32 elements. |
+//! | `NARROWCAST_REQUIRE_NVRTC=1` | Fails if NVRTC is missing. |
+//! | `NARROWCAST_TEST_PACKAGES=A:B` | Tests the choice between NVRTC 13 and 12, which pip has installed in `A` and `B`. |
+//! | `NARROWCAST_GPU_SHOW_CODE=1` | With `-- --show-output nvrtc`, prints each kernel's PTX and registers. |
 
 mod arithmetic;
 mod cast;

@@ -1,6 +1,7 @@
 //! An optimizer's step on many parameters, which threads take in pieces.
 //!
 //! It is no `Job`: it writes three arrays in place, and a thousand parameters share one call.
+//! For the same reasons it has its own CUDA kernel.
 
 use narrowcast_core::Rounding;
 

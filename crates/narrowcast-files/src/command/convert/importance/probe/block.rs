@@ -1,4 +1,4 @@
-//! One decoder block for every family.
+//! One decoder block for every family. `model/decoder.rs` says how the families differ.
 
 use narrowcast::backend::{BATCH, Batch};
 
