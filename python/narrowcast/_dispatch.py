@@ -256,7 +256,7 @@ def _why_no_scheme(name: str) -> str | None:
 
 
 def _float_format(given: Format) -> str:
-    """Its name. Packing changes no value, and would need rows of even length."""
+    """The name of `given`, unpacked. Packing changes no value, and needs rows of even length."""
     try:
         name = _native.format_of(_native.numpy_dtype(given)).removesuffix("-packed")
     except ValueError:

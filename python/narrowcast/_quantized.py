@@ -87,7 +87,7 @@ class Quantized:
         return self.codes, self.scales, self.global_scale
 
     def _one_group(self) -> "Quantized":
-        """Zeros of the same types, on which a call raises what it would on the whole."""
+        """One group of zeros, on which a call raises the same errors as on the whole."""
         scheme = _native.Scheme(self.scheme)
         shape = (1, scheme.least_columns)
         shapes = scheme.shapes(shape)

@@ -49,7 +49,7 @@ class _Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         return group["seed"], group["lr"], group["weight_decay"], group["maximize"]
 
     def _agree_on_seed(self) -> None:
-        """This sends no message, which a process without an optimizer would never answer."""
+        """Switches to a fixed seed. A broadcast would hang if some process has no optimizer."""
         if self._drawn_seed is not None and _is_distributed():
             for group in (self.defaults, *self.param_groups):
                 if group["seed"] == self._drawn_seed:

@@ -179,7 +179,7 @@ def _remember_input(
 ) -> None:
     check_gradient(inputs[0][0], output[0])
     ctx.dtype, ctx.others = inputs[0][0].dtype, len(inputs[0]) - 1
-    # PyTorch takes an empty list for one of tensors.
+    # PyTorch takes an empty list for a list of tensors, and so wants a list of gradients.
     ctx.no_gradients = None if inputs[1] else []
 
 
@@ -215,7 +215,7 @@ def _keywords(arguments: dict[str, Any]) -> dict[str, Any]:
     """The public function's keywords, from the arguments of a function in `_dispatch`."""
     parameters = _PARAMETERS[arguments["name"]]
     given = {key: value for key, value in arguments.items() if key in parameters}
-    # It would be an input on the CPU, which keeps a graph from becoming a CUDA graph.
+    # The default scale would be an input on the CPU, which rules out a CUDA graph.
     if isinstance(given.get("scale"), float) and given["scale"] == 1:
         del given["scale"]
     return {**given, **dict(zip(parameters, arguments.get("operands", ()), strict=False))}

@@ -5,7 +5,7 @@ use narrowcast::Rounding;
 use crate::codes;
 use crate::status::{Error, Result};
 
-/// No struct will grow beyond this, so a larger size was never set.
+/// No struct will grow beyond this, so a larger size shows that the caller left it unset.
 const MOST_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, Default)]

@@ -93,7 +93,7 @@ impl Array {
         Ok(Self { data, offset: 0, dtype, shape, strides, flags: 0 })
     }
 
-    /// In any memory.
+    /// Checks a view that may lie in the CPU's memory or on a GPU.
     pub unsafe fn anywhere(view: *const View, name: &str) -> Result<Self> {
         // SAFETY: the caller's pointers are valid.
         let view = unsafe { view.as_ref() }.ok_or_else(|| Error::null(name))?;
@@ -133,7 +133,7 @@ impl Array {
         Ok(array)
     }
 
-    /// In the CPU's memory.
+    /// Checks a view that must lie in the CPU's memory.
     pub unsafe fn new(view: *const View, name: &str) -> Result<Self> {
         // SAFETY: the caller's pointers are valid.
         match unsafe { Self::anywhere(view, name) }? {
@@ -154,7 +154,8 @@ impl Array {
         }
     }
 
-    /// For reading. The caller tells whether an output would overwrite it too early.
+    /// The array as an input. It is copied if an output would overwrite it too early, which
+    /// `is_endangered` says.
     pub fn input(&self, is_endangered: bool) -> Result<Input<'_>> {
         // SAFETY: the memory is valid while `self` lives, and an endangered input is copied.
         let input = unsafe { self.foreign().input() }?;

@@ -9,7 +9,7 @@ use crate::rounding::Rounding;
 
 /// Decimal exponents are clamped to this, which lies far outside f32's range.
 const MAX_EXPONENT: i64 = 60;
-/// A format of up to 32 bits never looks at these bits of an f64 but to see if they are zero.
+/// Rounding to a format of up to 32 bits asks only whether these bits of an f64 are all zero.
 const UNSEEN_BITS: u64 = (1 << 12) - 1;
 /// Enough for the exact expansion of any f64 in the clamped range whose unseen bits are zero.
 const MAX_DIGITS: usize = 192;

@@ -187,7 +187,7 @@ pub struct Bias {
 }
 
 impl Bias {
-    /// The bias of `rounding`. That of the stochastic mode is its noise alone.
+    /// The bias of `rounding`. The stochastic mode has none, and adds only its noise.
     #[inline]
     pub const fn new(rounding: Rounding) -> Self {
         const HALF: u64 = 1 << 63;

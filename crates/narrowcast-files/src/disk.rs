@@ -76,8 +76,8 @@ pub fn rename_unless_taken(from: &Path, to: &Path) -> io::Result<()> {
         let mut path = TempPath::try_from_path(from)?;
         path.disable_cleanup(true);
         match path.persist_noclobber(to).map_err(|failure| failure.error) {
-            // Some network file systems have only the plain rename. It too spares a folder with
-            // contents.
+            // Some network file systems have only the plain rename, which at least never replaces a
+            // folder with contents.
             Err(cause) if cfg!(unix) && cause.kind() != io::ErrorKind::AlreadyExists => {
                 fs::rename(from, to)
             }

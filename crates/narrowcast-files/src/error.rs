@@ -107,7 +107,7 @@ impl Error {
             StorageFull | QuotaExceeded | FileTooLarge => {
                 "free some space or write to another disk"
             }
-            // Every output is written into a new folder.
+            // The output's folder is new, so only another of its own files can be in the way.
             AlreadyExists => {
                 "if two of the input's names differ only in case, rename one, as this disk cannot \
                  hold both"

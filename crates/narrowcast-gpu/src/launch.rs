@@ -58,7 +58,7 @@ pub(crate) struct Variant {
     pub(crate) operation: Operation,
     pub(crate) traversal: Traversal,
     pub(crate) has_seed_in_memory: bool,
-    /// `None` for the general kernel, which reads all of it from its arguments.
+    /// `None` for the general kernel, which reads its spec and rank from its arguments.
     pub(crate) special: Option<Special>,
 }
 
@@ -102,7 +102,8 @@ struct Divider {
 }
 
 impl Divider {
-    /// Granlund and Montgomery's. All divisors from 2^31 on give the quotient 0.
+    /// Granlund and Montgomery's division by multiplying. Divisors from 2^31 on give the quotient
+    /// 0.
     fn new(divisor: u64) -> Self {
         let divisor = divisor.min(1 << 31);
         let power = divisor.next_power_of_two();

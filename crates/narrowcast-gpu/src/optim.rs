@@ -59,7 +59,8 @@ pub(crate) struct Batch {
 const _: () = assert!(size_of::<Batch>() <= 4096);
 
 impl Batch {
-    /// Returns it with its groups of threads, of which a device's memory keeps far fewer than 2^31.
+    /// Returns the batch and its number of thread groups. A device's memory limits that number to
+    /// far below 2^31.
     fn new(updates: &[&(&Update, Addresses)]) -> (Self, usize) {
         let (count, entries) = (updates.len() as u32, Default::default());
         let (mut batch, mut groups) = (Self { count, rank: 0, entries, axes: [[0; 2]; _] }, 0);

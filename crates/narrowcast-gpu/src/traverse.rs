@@ -26,8 +26,8 @@ impl Work<'_> {
         kinds.iter().try_for_each(|items| self.launch(Traversal::Elements, items))
     }
 
-    /// The same work for a kernel that loads one element of an operand that stays put along a row,
-    /// and the lanes of the other operands' vectors. With more lanes, neighbouring threads would not
+    /// Marks each operand that stays put along a row, so that the kernel loads it once. Also gives
+    /// the lanes of the other operands' vectors. With more lanes, neighbouring threads would not
     /// touch neighbouring memory.
     fn for_vectors(&self, nest: &Nest) -> (Self, u64) {
         let (mut work, mut widest) = (self.clone(), 1);

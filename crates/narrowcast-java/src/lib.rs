@@ -50,7 +50,8 @@ impl Call {
         if matches!(self.operation, CAST | MULTIPLY) {
             return self.in_pieces(inputs, is_long);
         }
-        // These need all elements at once, so a long call copies its arrays instead of pinning them.
+        // The other operations need all elements at once, so a long call copies its arrays instead
+        // of pinning them.
         let mut originals = Vec::new();
         for (position, operand) in self.operands.iter_mut().enumerate() {
             if operand.is_on_heap() && is_long {

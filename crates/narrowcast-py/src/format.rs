@@ -35,7 +35,7 @@ fn parse_other(format: &Object<'_>) -> Result<DType> {
             Ok((_, true)) => Err(Error::value(format!(
                 "results are in native byte order; for {descr}, pass such an array as out="
             ))),
-            // Its name gives the message that lists the formats.
+            // Parsing the name gives a better error, which lists the formats.
             Err(error) => from_name(&descr.to_string()).and(Err(error)),
         };
     }

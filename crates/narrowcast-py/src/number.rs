@@ -15,7 +15,7 @@ use crate::format;
 pub enum Number {
     Float(f64),
     Integer(i64),
-    /// One of those two, once it has been read as f32.
+    /// A float or an integer that has been read as f32.
     Single(f32),
 }
 
@@ -94,7 +94,7 @@ pub fn arithmetic_dtype(
 ) -> Result<DType> {
     let mut arrays = kinds.clone().filter_map(OperandKind::dtype);
     let has_fractions = divides || kinds.clone().any(OperandKind::is_float);
-    // From a float on, two integers need no type that holds both.
+    // Start from a float if there is one, so that two integers need no type that holds both.
     let first = match (arrays.clone().find(|dtype| dtype.is_float()), arrays.clone().next()) {
         (Some(float), _) => float,
         (None, Some(_)) if has_fractions => DType::F32,

@@ -54,13 +54,13 @@ impl<'a, 'py> Argument<'a, 'py> {
         })
     }
 
-    /// Likewise, where a number is of no use.
+    /// As `input`, but `None` for a number too.
     #[inline(always)]
     pub fn array(self) -> Result<Option<Array<'py>>> {
         Ok(if let Some(ArrayOrNumber::Array(array)) = self.input()? { Some(array) } else { None })
     }
 
-    /// Likewise.
+    /// As `array`, for writing.
     #[inline(always)]
     pub fn output(self) -> Result<Option<Array<'py>>> {
         Ok(match self {
@@ -71,7 +71,8 @@ impl<'a, 'py> Argument<'a, 'py> {
     }
 }
 
-/// Whether a tensor is among the arguments while a tracer or a tangent could miss the call.
+/// Whether a tensor is among the arguments while a tracer or forward-mode autograd may be
+/// recording, and would miss this call.
 #[inline]
 pub fn may_be_recorded<'a, 'py: 'a>(
     py: Python<'py>,

@@ -23,7 +23,7 @@ use crate::method::CachedMethod;
 pub struct Torch {
     module: Py<PyAny>,
     tensor_class: Py<PyAny>,
-    /// Older versions have none.
+    /// DLPack's table, which older versions of PyTorch lack.
     pub exchange: Option<Exchange>,
     increment_version: Py<PyAny>,
     /// What that function calls in newer versions, with a tuple.

@@ -13,7 +13,7 @@ MAX_RANK = 64
 DATA = (int, float, list, tuple, range)
 DEFAULTS = _native.make_options(None)
 _DTYPES = frozenset(map(np.dtype, (bool, np.int64, np.uint64, np.float64)))
-# So it is with NumPy 1 on Windows.
+# True with NumPy 1 on Windows.
 _INT_IS_NARROW = np.asarray(0).dtype == np.int32
 
 

@@ -40,7 +40,7 @@ def unwrap(
             _refuse_recorded(tensor)
         return read(tensor)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        # Only now, since each question to a tensor is slow.
+        # The cause is sought only after a failure, since each question to a tensor is slow.
         refusal = _explain(tensor, error)
     raise refusal
 

@@ -94,7 +94,7 @@ def aligned_parts(q: Quantized, whole_rows: bool) -> tuple[Chunks, list[Array]]:
 
 
 def _few(x: Array, method: Method) -> NumpyArray:
-    """Zeros on which a call raises what it would on `x`."""
+    """A few zeros, on which a call raises the same errors as on `x`."""
     columns = Scheme(method[0]).least_columns
     return np.zeros((1, columns) if method[3] is None else (1, *x.shape[-1:]), x.dtype)
 

@@ -69,8 +69,8 @@ pub struct TensorDifference {
     pub to: Option<String>,
     /// How the two compare.
     pub verdict: Verdict,
-    /// The differences that count as an infinite error: a NaN or an infinity without its like,
-    /// and bytes that differ in a type that is not decoded.
+    /// The differences that count as an infinite error: a NaN or an infinity on only one side, and
+    /// bytes that differ in a type that is not decoded.
     pub mismatched: u64,
     /// The error of the second against the first.
     #[serde(flatten, serialize_with = "serde_with::loss")]
@@ -291,7 +291,7 @@ fn are_comparable(first: &Weight, second: &Weight) -> bool {
     first.shape() == second.shape() && (are_alike || first.is_readable() && second.is_readable())
 }
 
-/// Counts the NaNs and infinities that lack their like.
+/// Counts the NaNs and infinities that are on only one side.
 fn mismatches(a: &View, b: &View, loss: &Loss) -> usize {
     if loss.nan() + loss.infinite() + loss.overflowed() == 0 {
         return 0;

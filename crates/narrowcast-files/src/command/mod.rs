@@ -1,5 +1,5 @@
-//! The commands. They reach containers and conventions through their records, and name one only for a
-//! rule of its own, such as that GGUF is made of a whole model.
+//! The commands. They treat all containers and conventions alike, except where a command has a rule
+//! for one, such as that GGUF is made of a whole model.
 
 pub mod compare;
 pub mod convert;

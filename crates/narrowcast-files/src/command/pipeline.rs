@@ -12,7 +12,7 @@ use crate::{Monitor, Result};
 
 /// What all threads' buffers may take together. It limits the threads on a large machine.
 const BUFFER_BYTES: usize = 56 << 20;
-/// What a thread takes beside those, for its stack and its pending writes.
+/// What a thread takes beside its buffers, for its stack and its pending writes.
 const THREAD_BYTES: usize = 192 << 10;
 /// A thread takes this many small tiles at once, so that it can join their writes.
 const SMALL_TILES: usize = 64;

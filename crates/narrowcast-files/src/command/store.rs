@@ -17,9 +17,9 @@ use crate::{Error, Monitor, Result, serde_with};
 
 /// A quantized tensor, whose codes and scales are each a `P`.
 pub struct Quantized<P> {
-    /// What they mean.
+    /// The scheme of the codes and scales.
     pub scheme: Scheme,
-    /// That of the values.
+    /// The shape of the values.
     pub shape: Vec<usize>,
     /// The codes and the scales.
     pub parts: [P; 2],
@@ -39,7 +39,7 @@ pub struct Part {
 
 /// Where the bytes of a [`Part`] are.
 pub enum Data {
-    /// Here.
+    /// In memory.
     Read(Vec<u8>),
     /// Still in their file.
     InFile(Place),
@@ -136,7 +136,7 @@ fn read(data: &Stored, scaling: &Scaling, in_place: bool, isa: Isa) -> Result<Qu
     let (scheme, shape) = (scaling.scheme, scaling.shape.clone());
     let mut arrays = Arrays::default();
     let global_scale = arrays.global_scale(scaling, 0)?;
-    // GGUF repeats one factor for each expert.
+    // GGUF stores a global factor for each expert. If all are equal, the stack is one array.
     let mut is_one_array = !scaling.is_stack() || scaling.global_scale.is_some();
     for matrix in 1..scaling.global_scale.as_ref().map_or(0, Stored::len) {
         is_one_array &= arrays.global_scale(scaling, matrix)? == global_scale;

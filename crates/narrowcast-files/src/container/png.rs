@@ -81,7 +81,7 @@ impl Image {
         self.pixels.dtype()
     }
 
-    /// Optimisers save a grey image with a palette, and it stays grey.
+    /// Whether all pixels are grey. That includes a palette of greys, which optimisers write.
     pub fn is_grey(&self) -> bool {
         match (self.info.color_type, &self.info.palette) {
             (ColorType::Indexed, Some(palette)) => {
@@ -189,7 +189,7 @@ impl Header {
         Ok(Self(info))
     }
 
-    /// Why the colour profile of the image that this header is like is not written, if it is not.
+    /// Why the output lacks the colour profile of `like`, if it does.
     pub fn lost_profile(&self, like: &Image) -> Option<&'static str> {
         if like.has_lost_profile {
             Some("it is damaged, or past the limit of 64 MiB")

@@ -41,12 +41,12 @@ pub struct Files(Vec<OpenFile>);
 struct OpenFile {
     source: Source,
     file: File,
-    /// The deflated member that is read, if one is, after where it starts.
+    /// Where the deflated member that is being read starts, and its inflater.
     inflater: Option<(u64, Inflater)>,
 }
 
 impl OpenFile {
-    /// `offset` counts as the tensor's own does.
+    /// `offset` counts from the start of the tensor's zip member, or else of its file.
     fn read_at(&mut self, tensor: &Stored, bytes: &mut [u8], offset: u64) -> io::Result<()> {
         let Some(member) = &tensor.member else { return file::read_at(&self.file, bytes, offset) };
         match &mut self.inflater {
@@ -112,7 +112,7 @@ impl Files {
                 open.read_at(tensor, run, tensor.offset + bytes_of(dtype, start) as u64)
             })
         });
-        // A change explains any other fault.
+        // If the file has changed, that is the better error to report.
         tensor.file.check(&open.file)?;
         read.map_err(|cause| Error::reading(&tensor.file, cause))
     }

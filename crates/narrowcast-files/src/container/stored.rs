@@ -223,8 +223,9 @@ impl Stored {
     }
 }
 
-/// Applies `--from` to a command's arrays, which were opened with it. It is meant for those of
-/// untyped bytes, or else for those of integers of its width. Gives the number of the latter.
+/// Applies `--from` to a command's arrays, which were opened with it. It is meant for arrays of
+/// untyped bytes. If there are none, arrays of integers of its width are retyped, and this returns
+/// how many.
 pub fn reinterpret<'a>(
     arrays: impl IntoIterator<Item = &'a mut Stored>,
     from: Option<DType>,

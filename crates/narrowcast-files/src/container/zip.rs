@@ -35,7 +35,7 @@ pub struct Member {
 }
 
 impl Member {
-    /// A stretch of a file that is no archive.
+    /// A stretch of a plain file, treated as an uncompressed member.
     pub fn stored(start: u64, size: u64) -> Self {
         Self { start, stored_bytes: size, size, is_deflated: false, crc: 0 }
     }

@@ -115,7 +115,7 @@ impl Arrays {
         ])
     }
 
-    /// That of the matrix with this index, where each has its own.
+    /// The global scale of the matrix with this index, if each matrix has its own.
     pub fn global_scale(&mut self, scaling: &Scaling, matrix: usize) -> Result<Option<f32>> {
         let Some(stored) = &scaling.global_scale else {
             return Ok(scaling.scheme.has_global_scale().then_some(1.0));

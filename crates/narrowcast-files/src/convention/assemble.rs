@@ -27,7 +27,7 @@ pub struct Assembly {
 }
 
 impl Assembly {
-    /// Refuses codes that cannot be decoded, and those that only may have a scale.
+    /// Refuses codes that cannot be decoded, and tensors that may have a scale which was not found.
     pub fn new(headers: &[&Header], context: AssemblyContext) -> Result<Self> {
         let tensors = || headers.iter().flat_map(|header| &header.tensors);
         let neighbours = Neighbours::new(headers);

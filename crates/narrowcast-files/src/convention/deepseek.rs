@@ -40,7 +40,8 @@ fn find(codes: &Stored, neighbours: &Neighbours) -> Result<Option<Scaling>> {
     Parts::new(name, codes, scales).or_refuse(found, &CONVENTION)
 }
 
-/// Pairs in bytes, or safetensors' own FP4. Only exponents tell FP4 from INT8 with a scale for each 16.
+/// FP4 codes, as pairs in bytes or in safetensors' own type. Only scales that are exponents tell
+/// such pairs from INT8 with a scale for each 16.
 fn fp4(codes: &Stored, scales: &Stored) -> Option<Scaling> {
     let parts = Parts::new(&codes.name, codes, scales);
     match codes.encoding.readable()? {

@@ -87,7 +87,7 @@ pub enum SideFile {
 }
 
 impl Convention {
-    /// What a convention leaves unsaid.
+    /// The defaults for the fields that a convention does not set.
     const DEFAULT: Self = Self {
         maker: "",
         find: |_, _| Ok(None),

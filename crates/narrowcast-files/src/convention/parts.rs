@@ -69,7 +69,7 @@ impl<'a> Parts<'a> {
     pub fn fit_fp8(&self, groups: &[Groups]) -> Option<Scaling> {
         let is_fp8 = |dtype: &DType| matches!(dtype, DType::E4M3 | DType::E5M2);
         let codes = Codes::Elements(self.codes.encoding.float().filter(is_fp8)?);
-        // Where a small weight fits several schemes, they decode alike.
+        // A small weight may fit several schemes, which then decode to the same values.
         let is_one_tile =
             |groups: &&Groups| matches!(groups, Groups::Tiles(_)) && self.scales.shape == [1, 1];
         let groups = groups.iter().filter(is_one_tile).chain(groups);

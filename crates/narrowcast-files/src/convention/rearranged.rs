@@ -1,5 +1,5 @@
-//! A weight whose values lie otherwise in its files: in another order or shape, or in several
-//! tensors. They are put in place tile by tile, as they are read.
+//! A weight that its files hold in another order or shape, or in several tensors. Its values are
+//! put in place tile by tile, as they are read.
 
 use narrowcast::DType;
 

@@ -16,11 +16,11 @@ const TALL_TILE: usize = 512;
 pub struct Weight {
     pub data: Stored,
     pub scaling: Option<Box<Scaling>>,
-    /// With this, the other two only give its name and its format.
+    /// If this is set, `data` and `scaling` give only the weight's name and format.
     pub rearranged: Option<Box<Rearranged>>,
 }
 
-/// Where the values of a weight come from, if they lie otherwise in its files.
+/// Where the values of a weight come from, if its files hold them in another order or shape.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rearranged {
     pub shape: Vec<usize>,
@@ -67,7 +67,8 @@ impl Weight {
         self.shape().iter().product()
     }
 
-    /// The name of the scheme or of the type. Tools call NVFP4 so whichever way its scale applies.
+    /// The name of the scheme or of the type. NVFP4 has one name, whether its global scale divides
+    /// or multiplies.
     pub fn format(&self) -> String {
         match self.scaling.as_ref().map(|scaling| scaling.scheme) {
             Some(NVFP4_WITH_FACTOR) => Scheme::Nvfp4.to_string(),
@@ -125,7 +126,8 @@ impl Weight {
             (_, Packing::Words(bits)) => 32 / bits,
             _ => scheme.definition().column_multiple(),
         };
-        // A scale for a whole axis serves any part of it, and one for a block any of its rows.
+        // A tile may cut through a scale's rows, and through its columns only if the scale spans
+        // the whole axis.
         let columns = match scale_cell(scheme) {
             [_, WHOLE_AXIS] => stored,
             [_, columns] => common_multiple(stored, columns),
@@ -159,7 +161,8 @@ impl Weight {
             }
             Some(grain) => Tiling::grained(first.shape(), grain),
             None if is_strided => {
-                // Tiles of whole rows are written at once, and in channels-last order read so too.
+                // Tiles of whole rows take one write. Prefer them if they also take one read, as in
+                // channels-last order.
                 let rows = Tiling::grained(first.shape(), [1, 1]);
                 let is_dense = weights.iter().all(|weight| weight.data.reads(&rows.tile(0)) <= 1);
                 if is_dense { rows } else { Tiling::transposing(first.shape()) }
@@ -174,7 +177,7 @@ impl Weight {
     }
 }
 
-/// The least one. That of a whole axis is the whole axis.
+/// The least common multiple. With `WHOLE_AXIS`, it is `WHOLE_AXIS`.
 fn common_multiple(a: usize, b: usize) -> usize {
     let (mut divisor, mut rest) = (a, b);
     while rest > 0 {

@@ -18,7 +18,7 @@ pub const RULES: Rules = Rules {
 const RENAMES: Why = "renames layers that have diffusers' names, and then loses their scales";
 const CONTROLNET: Why = "ignores the scales of a ControlNet";
 
-/// Models whose scales it loses. Each has a tensor with all of these parts in its name.
+/// Models whose scales ComfyUI ignores. Each has a tensor with all of these parts in its name.
 const UNSCALED: &[(&[&str], Why)] = &[
     (&["controlnet_"], CONTROLNET),
     (&["control_model."], CONTROLNET),
@@ -32,7 +32,7 @@ const UNSCALED: &[(&[&str], Why)] = &[
     (&["pos_embed.proj."], RENAMES),
 ];
 
-/// The endings of the layers in blocks by whose columns it tells one model from another.
+/// The endings of the layers whose number of columns ComfyUI reads to recognise a model.
 const MEASURED: &[&str] = &[
     "transformer_blocks.0.attn2.to_k",
     "transformer.layers.0.self_attn.to_qkv",

@@ -45,7 +45,8 @@ fn ignores_global_scale(subject: &Subject, weight: &Weight) -> Option<Why> {
     let module = weight.name().strip_suffix(".weight").filter(|module| module.starts_with("blk."));
     let applies_it = module.is_some_and(|module| {
         let (block, layer) = split_name(module);
-        // A block that predicts further tokens is skipped, and then may have no tensor to spare.
+        // llama.cpp skips a block that predicts further tokens, and such a block may have no extra
+        // tensor.
         let is_skipped = has([block, ".nextn.eh_proj.weight"]);
         // A feed-forward layer's scale would multiply its bias too.
         let has_bias = layer.starts_with("ffn_") && has([module, ".bias"]);

@@ -103,7 +103,7 @@ impl Medium {
         }
     }
 
-    /// The scheme for rows that are no such multiple.
+    /// The scheme to try where a row's length is no multiple of `column_multiple`.
     pub fn fallback(self, scheme: Scheme) -> Option<Scheme> {
         match (self, scheme) {
             (Self::Gguf, _) => mixes::fallback(scheme),

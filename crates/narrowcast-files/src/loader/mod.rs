@@ -127,7 +127,7 @@ pub struct Rules {
 }
 
 impl Rules {
-    /// Those of a loader that runs anything.
+    /// The rules of a loader that runs anything.
     const NONE: Self = Self {
         name: "none",
         media: &[Medium::Folder, Medium::File, Medium::Gguf],

@@ -68,7 +68,8 @@ fn demands(subject: &Subject, model: &QuantizedLayers) -> Vec<Demand> {
     demands
 }
 
-/// With several schemes, weights are decoded only at the first call of the whole model.
+/// Why this model must have a single scheme. With several, transformers decodes the weights only at
+/// the first call of the whole model.
 fn needs_one_scheme(subject: &Subject, model: &QuantizedLayers) -> Option<Why> {
     let architecture = &subject.architecture;
     let is_odd = |layer: &Layer| layer.scheme.is_some() && layer.role != Role::Linear;

@@ -39,11 +39,11 @@ const FAMILIES: [(&[&str], DecoderFamily); 5] = [
 pub struct Decoder {
     pub family: DecoderFamily,
     pub epsilon: f32,
-    /// What a stored weight of a norm lacks.
+    /// What must be added to a norm's stored weights.
     pub norm_offset: f32,
     pub heads: Option<usize>,
     pub head: Option<usize>,
-    /// What the scores of attention are divided by the root of, if not by a head's width.
+    /// Attention's scores are divided by the square root of this, or else of a head's width.
     pub score_divisor: Option<f32>,
     pub rotary_base: f32,
     /// The components of a head that turn, or else their share.

@@ -1,6 +1,6 @@
 //! The kinds of tensor in a GGUF file that may have a narrower type than their maker gave them.
-//! llama.cpp only multiplies by these, or looks up their rows. It reads any other as plain floats,
-//! for all that is known. The lists follow its table of tensors and their operations.
+//! llama.cpp only multiplies by these, or looks up their rows. Any other tensor it may read as
+//! plain floats. The lists follow its table of tensors and their operations.
 
 use super::layers::Role;
 
@@ -30,7 +30,7 @@ const STACKS: &[&str] = &[
     "ffn_gate_chexps", "ffn_down_chexps", "attn_k_b", "attn_v_b",
 ];
 
-/// The two factors of a LoRA adapter are multiplied as the weight is that they adapt.
+/// A LoRA adapter's two factors have the role of the weight that they adapt.
 const ENDINGS: &[&str] = &[".weight", ".weight.lora_a", ".weight.lora_b"];
 
 /// The number of a tensor's block, and its name within that.

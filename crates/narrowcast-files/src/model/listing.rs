@@ -42,7 +42,8 @@ pub struct Listing {
     /// Those of `left_out` that may hold a secret, and those that link to what is not the model's.
     secrets: Vec<PathBuf>,
     pub foreign_links: Vec<PathBuf>,
-    /// Each side file as it was when it was listed. Only a copy minds that one cannot be opened.
+    /// Each side file as it was when it was listed. An error is reported only if the file is
+    /// copied.
     pub sources: HashMap<PathBuf, Result<Source>>,
 }
 

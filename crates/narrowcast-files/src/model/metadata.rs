@@ -42,7 +42,7 @@ pub struct Provenance {
     pub file: Option<ImatrixFile>,
     /// Whether the probe gave any of it.
     pub is_probed: bool,
-    /// Why the probe did not understand the model. It completes "as".
+    /// Why the probe did not understand the model. It is printed after "equal, as".
     pub misfit: Option<String>,
 }
 

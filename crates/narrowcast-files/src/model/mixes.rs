@@ -90,7 +90,7 @@ pub fn fallback(scheme: Scheme) -> Option<Scheme> {
 enum TensorKind {
     Head,
     Embedding,
-    /// With any tensor that holds the values among other things.
+    /// Attention's values, or a fused tensor that includes them.
     Values,
     Keys,
     AttentionOutput,
@@ -146,7 +146,7 @@ impl Mix {
         Vec::from_iter(MIXES.iter().map(|mix| mix.name)).join(", ")
     }
 
-    /// For one of llama.cpp's types that is not written.
+    /// The type to suggest for one of llama.cpp's that is not written.
     pub(crate) fn nearest_to(name: &str) -> Option<&'static str> {
         let is_it = |known: &&str| known.eq_ignore_ascii_case(name);
         UNWRITTEN.iter().find(|(names, _)| names.iter().any(is_it)).map(|&(_, nearest)| nearest)

@@ -1,6 +1,6 @@
 //! Models: what a file or a folder holds, by its headers alone, and what its layers are.
 
-// Without `skip`, their lists would get a line for each name.
+// rustfmt would give each name in the tables a line of its own.
 #[rustfmt::skip]
 pub mod architectures;
 pub mod as_gguf;

@@ -86,7 +86,7 @@ pub struct Extras<'a> {
 pub struct QuantizedLayers<'a> {
     pub architecture: &'a Architecture,
     pub layers: Vec<Layer<'a>>,
-    /// The schemes of the layers that are not experts, that of most layers first.
+    /// The schemes of the layers that are not experts, the most common first.
     pub dense_schemes: Vec<Scheme>,
     /// What the experts are in. `None` stands for those that are not quantized.
     pub expert_schemes: Vec<Option<Scheme>>,
@@ -107,7 +107,7 @@ impl<'a> QuantizedLayers<'a> {
         Self { architecture, layers, dense_schemes, expert_schemes }
     }
 
-    /// Each scheme once, that of most dense layers first.
+    /// Each scheme once, starting with the most common one among the dense layers.
     pub fn schemes(&self) -> impl Iterator<Item = Scheme> {
         let experts = self.expert_schemes.iter().flatten();
         let experts = experts.filter(|scheme| !self.dense_schemes.contains(scheme));
@@ -185,8 +185,9 @@ impl<'a> QuantizedLayers<'a> {
         self.layers.iter().filter_map(fused).collect()
     }
 
-    /// transformers hands each weight that it reshapes to the experts' decoder. A packed scheme's
-    /// drops an unquantized weight and that of FP8 lets it pass, so an FP8 group without layers saves it.
+    /// Whether the config needs an FP8 group without layers. transformers passes each weight that
+    /// it reshapes to the experts' decoder. The decoder of a packed scheme drops an unquantized
+    /// weight, but the one for FP8 keeps it.
     fn needs_empty_group(&self) -> bool {
         let has_reshaped = self.expert_schemes == [None]
             || self.expert_schemes.is_empty() && self.architecture.has_reshaped_weights();

@@ -37,7 +37,7 @@ pub struct Subject {
     /// Whether it is what the user named, and not a part in a sub-folder or a file beside that.
     pub is_main: bool,
     pub is_in_pipeline: bool,
-    /// Whether a loader can be told about scales. `2_Dense/` has a config and knows none.
+    /// Whether its loader reads a quantization config. That of `2_Dense/`, for example, does not.
     pub is_described: bool,
     /// Whether its parts are called one by one, as an encoder and a decoder are.
     pub is_run_in_parts: bool,
@@ -48,13 +48,13 @@ pub struct Subject {
     pub stated_type: Option<DType>,
     pub runs_in_f32: bool,
     pub is_scaled: bool,
-    /// Whether its maker quantized it and chose f32 for some tensors, against a narrower type.
+    /// Whether its maker quantized it, and on purpose kept some tensors in f32 among narrower ones.
     pub has_chosen_f32: bool,
 
     /// How to run it, if it is a language model of a family that the probe understands.
     pub decoder: Option<Decoder>,
     pub importance: Provenance,
-    /// For a size, one for each weight.
+    /// With `--size`, the format that is chosen for each weight.
     pub wishes: Vec<Wish>,
 }
 

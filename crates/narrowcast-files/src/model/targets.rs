@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::architectures::{HEADS, WRAPPERS};
 
-/// Any numbered expert's layers. transformers tells the experts' group by the word in it.
+/// Any numbered expert's layers. transformers recognises the experts' group by the word "experts".
 pub const EXPERTS: &str = r"re:(.*\.)?experts\.\d+\.[^.]+$";
 
 /// The layers that hold experts, and all within them.
@@ -44,7 +44,7 @@ pub fn ending_in<'a>(endings: impl Iterator<Item = &'a str>) -> Option<String> {
             Some(name) if WRAPPERS.contains(&name) => format!("({})?", escaped(part)),
             _ => escaped(part),
         });
-        // With this word whole, transformers would take the group for the experts'.
+        // Spelled out, this word would make transformers take the group for the experts'.
         parts.collect::<String>().replace("experts", "expert[s]")
     };
     let choices: BTreeSet<String> =

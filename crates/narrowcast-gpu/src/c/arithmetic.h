@@ -14,7 +14,7 @@ NC_FN nc_estimate nc_estimated(float value, float error, bool is_known) {
     return estimate;
 }
 
-// The error is -0, because a compiler may drop the addition of that, but not of +0.
+// The error is -0, because a compiler may optimise away the addition of -0, but not of +0.
 NC_FN nc_estimate nc_without_error(float value, bool is_known) {
     return nc_estimated(value, -0.0f, is_known);
 }

@@ -14,7 +14,7 @@ NC_FN bool nc_is_same_float(nc_type a, nc_type b) {
 }
 
 #ifdef NC_NVIDIA_INSTRUCTIONS
-// The stand-in for CUDA's driver has its own.
+// The stand-in for CUDA's driver defines its own versions of these macros.
 #ifndef NC_NARROW_PAIR
 #define NC_NARROW_PAIR(name, kind, to, first, second) \
     asm(name " %0, %1, %2;" : kind(to) : "f"(first), "f"(second))
@@ -82,8 +82,8 @@ NC_FN nc_u32 nc_small_magnitude(nc_type type, float x, int rounding, nc_u32 nois
     float magnitude = nc_min_float(nc_abs_float(x), nc_largest(type));
     int binades = (int)(type.max_code >> type.fraction_bits);
     if (rounding == NC_NEAREST_EVEN && binades <= 3) {
-        // Within a binade the code is a line, which lies above the codes of the others. The last
-        // bit of each sum is worth 1, so the adder rounds it.
+        // Within a binade the code is linear in x, and that line is the lowest of all binades'
+        // lines. The last bit of each sum is worth 1, so the adder rounds it.
         float base = nc_power(NC_F32_FRACTION);
         nc_u32 code = nc_bits(base) + (nc_u32)type.max_code;
         NC_UNROLLED_UP_TO(binade, binades, 3) {

@@ -71,7 +71,7 @@ typedef struct {
     } access;
 } nc_spec;
 
-// What is never worth a kernel of its own.
+// The values that no kernel is specialised for.
 typedef struct {
     nc_u64 noise_key, seed_address, scale_q32;
     nc_u32 scale_bits;

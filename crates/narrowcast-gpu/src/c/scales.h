@@ -152,7 +152,7 @@ NC_FN nc_u32 nc_element(nc_spec spec, nc_divisor divisor, float x, nc_u32 noise)
 // nc_estimate_result for element * scale / overall, which knows how short an element is.
 NC_FN nc_estimate nc_estimate_decoded(nc_spec spec, float element, float scale, float overall) {
     float product = element * scale;
-    // Such a product is exact, or else is rounded just as the output is.
+    // A product with a narrow scale is exact, and one for an f32 output is rounded just as that is.
     bool is_final = spec.formula == NC_PRODUCT && (spec.b.bits < 32 || nc_is_single(spec));
     if (is_final && nc_fits_float(spec.out)) return nc_without_error(product, product == product);
     if (!nc_has_room(spec)) return nc_estimate_result(spec, element, scale, overall);

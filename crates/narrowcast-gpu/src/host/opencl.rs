@@ -102,7 +102,7 @@ impl OpenCl {
         let device = all_devices()?[number];
         check_device(DeviceId::OpenCl(number), device)?;
         let context = Context::from_device(&device).map_err(failed)?;
-        // Its successor needs OpenCL 2.0.
+        // The replacement of this deprecated call needs OpenCL 2.0.
         #[allow(deprecated)]
         let queue = CommandQueue::create_default(&context, 0).map_err(failed)?;
         Ok(Self { queue, context, device })

@@ -84,7 +84,7 @@ struct Claim {
 }
 
 impl Claim {
-    /// The quick way, for a tensor that is fit.
+    /// Reads a tensor through DLPack's table, which is quick. `None` if anything is amiss.
     #[inline(always)]
     fn by_table(tensor: &Object<'_>, exchange: &Exchange) -> Option<Self> {
         let (device, elements) = exchange.locate(tensor).ok()??;
@@ -102,7 +102,8 @@ impl Claim {
         (signature.is_bf16 || dtype == DType::F32).then_some(Self { signature, strides, address })
     }
 
-    /// The way that finds out what is wrong, and that older versions of PyTorch need.
+    /// Reads a tensor through its Python attributes. This finds out what is wrong, and older
+    /// versions of PyTorch need it.
     #[cold]
     fn by_asking(tensor: &Object<'_>, role: Role) -> Result<Self> {
         let torch = tensor.py().import("torch")?;
@@ -133,7 +134,7 @@ impl Claim {
         Ok(Self {
             signature: Signature { is_bf16, device, shape: numbers(tensor.getattr("shape")?)? },
             strides: numbers(tensor.call_method0("stride")?)?,
-            // A wrapper has none.
+            // A wrapper tensor has no address.
             address: tensor.call_method0("data_ptr").and_then(|it| it.extract()).unwrap_or(0),
         })
     }

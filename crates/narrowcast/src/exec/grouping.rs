@@ -87,7 +87,8 @@ impl Grouping {
         self.rows(block).flat_map(move |(row, first)| cut(row, self.width).zip(first..))
     }
 
-    /// The elements before which every block starts a group or a row.
+    /// The elements of a row, or of a group where there are no tiles. No block starts within one,
+    /// unless it is longer than a block.
     fn row(self) -> usize {
         self.columns.unwrap_or(self.width)
     }
@@ -114,13 +115,14 @@ const OWN_BLOCK: usize = 512;
 /// The elements that a thread takes at a time, or about that.
 pub(super) const TASK: usize = 1 << 17;
 
-/// Lengths that cut a row-major job the same way whatever its layout. Each cuts the one before.
+/// Lengths that cut a row-major job the same way whatever its layout. A task is cut into spans, a
+/// span into runs of rows, and those into blocks.
 #[derive(Clone, Copy)]
 pub(crate) struct Cuts {
     pub(super) task: usize,
     /// A span holds whole groups.
     pub(super) span: usize,
-    /// The elements of the whole rows that no block crosses the end of.
+    /// The elements of a run of whole rows. No block crosses its end.
     pub(super) rows: usize,
     /// The most elements of a block. Only a longer row has several.
     pub(super) block: usize,
@@ -139,8 +141,9 @@ impl Cuts {
         Self { task: block * per_task, ..Self::even(block) }
     }
 
-    /// Blocks of whole groups, or else within one, for which `room` elements are enough even if each
-    /// row is padded to a multiple of `padding`. `room` is a power of two from 128 on.
+    /// Blocks that hold whole groups, or lie within one long group. A block fits in `room`
+    /// elements, even with each row padded to a multiple of `padding`. `room` is a power of two
+    /// from 128 on.
     pub fn of_groups(grouping: Grouping, room: usize, padding: usize) -> Self {
         let row = grouping.row();
         let fitting = match row.is_multiple_of(SCALE_RUN) || row < OWN_BLOCK {

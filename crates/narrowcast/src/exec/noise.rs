@@ -27,8 +27,8 @@ impl<'a> NoiseSupply<'a> {
         Self { isa, source: generator.zip(indices) }
     }
 
-    /// The bytes of buffer for each element of a block, and beyond those. `limited` says that
-    /// blocks keep within `limit`.
+    /// The buffer that `take` needs: bytes for each element of a block, and further bytes.
+    /// `limited` says that blocks keep within `limit`.
     pub fn buffer(self, limited: bool) -> (usize, usize) {
         match self.source {
             None => (0, 0),

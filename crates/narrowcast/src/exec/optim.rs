@@ -26,7 +26,7 @@ pub(crate) struct Plan {
     pub coefficients: Coefficients,
     /// The bytes of an element.
     pub width: usize,
-    /// That of each written array.
+    /// The rounding of each written array.
     pub roundings: [Rounding; WRITTEN],
     /// The stochastic indices, in the order of memory.
     pub indices: Walk,

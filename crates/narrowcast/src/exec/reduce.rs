@@ -61,7 +61,7 @@ pub(crate) struct Reduction {
     pub execution: Execution,
     pub order: Order,
     pub results: usize,
-    /// Those of each result.
+    /// The number of terms of each result.
     pub terms: usize,
 }
 

@@ -248,7 +248,8 @@ impl<'a> Task<'a> {
         if self.until_poll == 0 && !interrupted.load(Relaxed) {
             self.until_poll = BETWEEN_POLLS;
             if let Some(interrupt) = self.interrupt {
-                // It may run the host's code, which expects its own settings and may read the output.
+                // The callback may run the host's code, which expects its own floating-point
+                // settings and may read the output.
                 drop(StoreFence);
                 self.environment.suspended(|| interrupted.store(interrupt(), Relaxed));
             }

@@ -13,7 +13,8 @@ use crate::error::{Result, error};
 /// assert!(narrowcast::available_threads() >= 1);
 /// ```
 pub fn available_threads() -> usize {
-    /// A process's id above its count. A forked worker may set a count of its own.
+    /// The process's id in the high half and the count in the low, so that a forked worker reads
+    /// the variables again.
     static FOUND: AtomicU64 = AtomicU64::new(0);
     if cfg!(any(not(feature = "threads"), target_family = "wasm")) {
         return 1;

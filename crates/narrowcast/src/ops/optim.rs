@@ -110,12 +110,13 @@ pub struct Numbering {
 }
 
 impl Numbering {
-    /// That of a whole parameter in row-major order.
+    /// The numbering of a whole parameter in row-major order.
     pub fn consecutive(len: usize) -> Self {
         Self { origin: 0, shape: [len][..].into(), strides: [1][..].into() }
     }
 
-    /// That of a layout without gaps, which is the tile at `origin` within the shape `whole`.
+    /// The numbering of a layout without gaps, which is the tile at `origin` within the shape
+    /// `whole`.
     pub fn of_tile(layout: &Layout, origin: &[usize], whole: &[usize]) -> Result<Self> {
         let cast = Cast::new().rounding(Rounding::Stochastic { seed: 0 }).tile(origin, whole);
         let nest = plan_cast(&cast, layout, layout)?;

@@ -54,7 +54,7 @@ fn inline_axes<T: Copy + Default>(values: &[T]) -> PerAxis<T> {
     PerAxis::from_buf_and_len(inline, values.len())
 }
 
-// The derived one goes element by element.
+// The derived `Clone` would copy element by element, which is slower.
 impl Clone for Layout {
     #[inline]
     fn clone(&self) -> Self {

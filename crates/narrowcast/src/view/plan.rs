@@ -124,8 +124,8 @@ impl LoopPlan {
         })
     }
 
-    /// If an input is transposed, loops that together do the same in strips of columns, so that a
-    /// block uses whole cache lines of every operand. Whole strips start after `lead` columns.
+    /// If an input is transposed, cuts this loop into loops over strips of columns, so that a block
+    /// uses whole cache lines of every operand. Whole strips start after `lead` columns.
     pub(super) fn strips(&self, lead: usize) -> Option<SmallVec<[Self; 3]>> {
         let (axis, size) = self.transposed_axis()?;
         let mut plan = self.clone();

@@ -61,8 +61,9 @@ impl<'a> Sink<'a> {
         self.cells.has_long_rows()
     }
 
-    /// Lets stores bypass the cache in this way, if the layout gains from it. It does not where
-    /// reading has brought the lines there anyway. The inputs end a block after `run` elements.
+    /// Lets stores bypass the cache as `stores` says, if the layout gains from that. Work in place
+    /// never gains, as reading has already fetched its lines. The inputs end a block after `run`
+    /// elements.
     pub fn stream(&mut self, stores: Stores, run: usize) {
         let row = self.dtype().bytes(self.cells.row_len().min(run));
         let gains = match stores {

@@ -33,7 +33,7 @@ pub fn analyse(options: &Convert, input: &mut ConvertInput, rehearse: Rehearse) 
         if !(matches!(options.imatrix, Imatrix::File(_)) || is_probed && options.has_schemes()) {
             return Ok(());
         }
-        // A refusal must come before the work.
+        // Rehearse first, so that a refusal comes before the slow work.
         rehearse(again()?)?;
         let fates =
             fates::decide(options, input).map_err(|refusal| refusal.explain(options, input))?;
@@ -74,7 +74,7 @@ pub fn analyse(options: &Convert, input: &mut ConvertInput, rehearse: Rehearse) 
         input.wish(&unchanged);
         return Ok(());
     }
-    // The metadata that tells of the importance takes room too.
+    // The metadata that names the importance's source takes room too.
     let expected = (0..input.subjects.len())
         .map(|model| Findings::expected(options.imatrix_of(input, model), &input.subjects[model]));
     let expected = expected.collect::<Result<Vec<_>>>()?;

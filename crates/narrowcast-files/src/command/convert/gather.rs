@@ -15,13 +15,13 @@ pub struct ConvertInput {
     pub route: Route,
     /// `None` unless the output is a folder.
     pub listing: Option<Listing>,
-    /// The files of each model, and in the same order what they hold.
+    /// The files of each model. `subjects` has their weights, in the same order.
     pub models: Vec<Model>,
     pub subjects: Vec<Subject>,
     /// The shards and indexes, and their size.
     pub files: Vec<PathBuf>,
     pub bytes: u64,
-    /// For each model, once it is weighed.
+    /// The importance of each model's weights, which `analyse` fills in.
     pub findings: Vec<Findings>,
 }
 

@@ -52,11 +52,11 @@ use crate::{Activations, Error, Loader, Result};
 #[derive(Clone)]
 pub struct Convert {
     to: Target,
-    /// Empty for the usual ones.
+    /// Empty means the default loaders.
     loaders: Vec<Loader>,
     hints: Hints,
     rounding: Rounding,
-    /// `None` refuses.
+    /// `None` refuses to overflow.
     overflow: Option<Overflow>,
     keep: Vec<String>,
     set: Vec<(String, Target)>,

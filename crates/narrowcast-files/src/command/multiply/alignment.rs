@@ -63,7 +63,7 @@ pub struct Alignment<'a> {
     pub factors: [View<'a>; 2],
     /// The transparency that the product keeps, as one more channel.
     pub alphas: Vec<View<'a>>,
-    /// The product's, with that channel.
+    /// The product's shape, with the alpha channel.
     pub shape: Vec<usize>,
     /// The image that is not the mask: the one in colour, or else the first.
     pub picture: Option<&'a Image>,
@@ -71,7 +71,8 @@ pub struct Alignment<'a> {
 }
 
 impl<'a> Alignment<'a> {
-    /// Each factor that is an ordinary number as f32, if that holds the other's type and `product`.
+    /// The factors that are plain numbers, as f32. They are `None` unless f32 holds the arrays'
+    /// types and `product`, and the number is in its normal range.
     pub fn singles(&self, product: DType) -> [Option<f32>; 2] {
         let mut dtypes = self.operands.iter().filter_map(LoadedFactor::dtype).chain([product]);
         let is_narrow = dtypes.all(DType::fits_f32);

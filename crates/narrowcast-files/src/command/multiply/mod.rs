@@ -103,7 +103,8 @@ impl MultiplyFiles {
         Self { to: Some(dtype), ..self }
     }
 
-    /// Sets the type of a .npy file that holds untyped bytes or, if neither does, raw integer words.
+    /// Sets the type of a .npy file that holds untyped bytes. If neither factor is such a file, it
+    /// applies to one that holds raw integer words.
     #[must_use]
     pub fn source_dtype(self, dtype: DType) -> Self {
         Self { source_dtype: Some(dtype), ..self }
@@ -207,7 +208,7 @@ impl MultiplyFiles {
         let reinterpreted = container::reinterpret(arrays.iter_mut().flatten(), self.source_dtype)?;
         let meant = self.source_dtype.map(Encoding::Number);
         let has_type = |array: &Option<Stored>| array.as_ref().map(|array| array.encoding) == meant;
-        // An array of integers beside one of that type may be a mask as well as raw codes.
+        // Beside an array of the type of `--from`, integers could be a mask or raw codes.
         if reinterpreted > 0 && arrays.iter().all(has_type) {
             return Err(Error::option(
                 "--from could mean either array; leave it out, or give a raw one its type first, \

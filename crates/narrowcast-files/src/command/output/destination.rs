@@ -27,8 +27,8 @@ pub enum Shape {
 pub struct Destination {
     /// As the user wrote it.
     shown: PathBuf,
-    /// Absolute, and without a final `/` or `/.`, with which the system would follow a link or
-    /// overlook a file. The checks and the rename use this one alone.
+    /// The absolute path, which the checks and the rename use. It has no final `/` or `/.`, which
+    /// would make the system follow a link or overlook a file.
     path: PathBuf,
     shape: Shape,
     force: bool,
@@ -90,8 +90,8 @@ impl Destination {
         restrict(folder, self.inputs.iter().chain(source).chain([&self.path]));
     }
 
-    /// Makes each entry of the output as private as the input's of its name, or else as all inputs,
-    /// and as what it replaces.
+    /// Makes each entry of the output as private as the input's entry of the same name, or else as
+    /// all inputs. It is also as private as what it replaces.
     pub(super) fn keep_private(&self, staged: &Path) {
         let Shape::Folder { source, entries } = &self.shape else { return self.shield(staged) };
         for entry in entries.iter().map(PathBuf::as_path).chain([Path::new("")]) {
@@ -115,7 +115,7 @@ impl Destination {
 
     fn reason_to_spare(&self) -> io::Result<Option<Message>> {
         let path = &self.path;
-        // A linked input is lost with the folder of its name, and with that of its data.
+        // An input that is a link is lost if either the link or its target is replaced.
         let is_lost = |input: &PathBuf| lies_in(input, path) || lies_in(parent(input), path);
         let wrong = |what| {
             message![
@@ -158,8 +158,8 @@ impl Destination {
     }
 }
 
-/// The first entry below `root/folder` that `entries` have nothing in place of. Weights stand in
-/// for those of the same name in other shards.
+/// The first existing entry below `root/folder` that the new `entries` do not replace. A model's
+/// weights count as replaced even if they are now sharded differently.
 fn first_foreign(
     root: &Path,
     folder: &Path,

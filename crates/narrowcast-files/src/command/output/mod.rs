@@ -20,7 +20,8 @@ const LOCK: &str = "lock";
 /// The hidden folder in which an output is built. Dropping it removes everything in it.
 #[derive(Debug)]
 pub struct Staging {
-    /// Held while the process lives, which tells its folder from one that a killed process left.
+    /// Locked while the process lives, so that other runs can tell this folder from one that a
+    /// killed process left.
     _lock: File,
     folder: TempDir,
     destination: Destination,
@@ -56,7 +57,7 @@ impl Staging {
     pub fn commit(self) -> Result<()> {
         let (new, target) = (self.path(), self.destination.path());
         self.destination.keep_private(&new);
-        // Much may have been put there while the output was written.
+        // Checked again, because files may have appeared there while the output was written.
         let moved = match self.destination.check()? {
             false => disk::rename_unless_taken(&new, target),
             // Only a file can be renamed over another.

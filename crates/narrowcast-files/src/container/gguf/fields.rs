@@ -96,7 +96,7 @@ impl Fields {
         if let Value::Text(bytes) = self.get(key)? { str::from_utf8(bytes).ok() } else { None }
     }
 
-    /// A count, or the first of those for each block.
+    /// A count. If the key has one for each block of the model, this is the first.
     pub fn count(&self, key: &str) -> Option<usize> {
         match self.get(key)? {
             Value::Array(_, items) => items.first()?.count(),

@@ -21,7 +21,8 @@ pub fn write_header(Output { file, path, fields, entries, .. }: Output) -> Resul
         offsets.push(end);
         end = (end + entry.bytes()?).next_multiple_of(fields.alignment);
     }
-    // An error of our own is one of the file that a large value is copied from.
+    // A wrapped `Error` comes from the input that a large value is copied from, and names that
+    // file.
     let blame = |cause: io::Error| cause.downcast().unwrap_or_else(|it| Error::writing(path, it));
     let header_bytes = write(file, &fields, entries, &offsets).map_err(blame)?;
     let data_start = header_bytes.next_multiple_of(fields.alignment);

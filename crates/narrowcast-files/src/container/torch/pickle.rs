@@ -104,7 +104,7 @@ impl Pickle {
         Some((self.global(*callable)?, self.list(*arguments)?))
     }
 
-    /// What protocol 1 fills a subclass of a dictionary, a list or a tuple with.
+    /// The contents of a subclass of a dictionary, a list or a tuple, as protocol 1 stores them.
     pub fn base_contents(&self, value: Value) -> Option<Value> {
         match self.call(value)? {
             ("copy_reg._reconstructor" | "copyreg._reconstructor", &[_, _, it]) => Some(it),

@@ -15,7 +15,7 @@ const OTHER_FORMATS: [&str; 3] = ["naive-quantized", "int-quantized", MIXED_FORM
 /// What a loader must be told about a quantized model.
 #[derive(Debug, Default)]
 pub struct Declaration {
-    /// The first is that of the linear layers which no other names.
+    /// The first group covers the linear layers that no other group names.
     pub groups: Vec<Group>,
     /// The layers that are not quantized, by name or as `re:` and a regular expression.
     pub ignore: Vec<String>,

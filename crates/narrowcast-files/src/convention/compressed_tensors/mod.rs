@@ -68,7 +68,8 @@ pub const PACKED: &str = "_packed";
 pub const SCALE: &str = "_scale";
 pub const SHAPE: &str = "_shape";
 
-/// No loader takes a factor, which only a saved array has, for its divisor.
+/// The ending of the global scale's name. A factor, which only saved arrays have, gets its own
+/// ending so that no loader mistakes it for the divisor.
 pub fn global_ending(scheme: Scheme) -> &'static str {
     match scheme.definition().scales {
         Scales::TimesGlobal => "_global_factor",
@@ -105,8 +106,8 @@ pub fn floats(parts: &Parts) -> Option<Scaling> {
     }
 }
 
-/// The bits of a code, if codes are stored in 32-bit words. vLLM takes integers with 16-bit inputs
-/// only so, and transformers those of experts.
+/// The bits of a code, if codes are stored in 32-bit words. vLLM needs words for integer weights
+/// with 16-bit inputs, and transformers for integer experts.
 fn word_bits(&QuantizedWeight { scheme, shape, .. }: &QuantizedWeight) -> Option<usize> {
     let definition = scheme.definition();
     let is_int4 = (definition.codes, definition.scales) == (Codes::signed(4), Scales::Single)

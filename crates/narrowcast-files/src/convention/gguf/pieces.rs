@@ -11,7 +11,7 @@ use narrowcast::{Isa, Scheme};
 use self::Part::{Codes, Multiples, Record};
 use crate::container::gguf::Block;
 
-/// So many values are spread out at a time, which keeps them in the first cache.
+/// The values that are spread out at a time, which keeps them in the first-level cache.
 const BATCH: usize = 8192;
 /// The most multiples of a block.
 const MULTIPLES: usize = 32;
@@ -23,7 +23,7 @@ pub enum Part {
     Codes,
     /// Its scales, as the library has them.
     Record,
-    /// So many: its scales that are multiples of a unit, and then such offsets.
+    /// This many whole multiples of a unit: the block's scales, and then its offsets.
     Multiples(usize),
 }
 
@@ -183,8 +183,8 @@ impl<const PACKS: bool, const BYTES: usize, const VALUES: usize> Cursor<'_, PACK
         self.at += bytes;
     }
 
-    /// These `bits` of all of a part. A byte has those of fields that lie so far `apart`, with the
-    /// first lowest.
+    /// Moves these `bits` of every field of `part`. One byte of the block holds the bits of several
+    /// fields that are `apart` places from each other, with the first field lowest.
     #[inline(always)]
     pub fn plane(&mut self, part: Part, bits: Range<u32>, apart: usize) {
         let count = if let Multiples(count) = part { count } else { VALUES };

@@ -62,7 +62,7 @@ fn listed(templates: &Json) -> Option<BTreeMap<String, String>> {
 fn read(files: &mut SideFiles, name: &Path) -> Result<Option<String>> {
     let Some(bytes) = files.bytes(name)? else { return Ok(None) };
     let path = files.root.join(name);
-    // A template may well start like a web page.
+    // A template may start with `<`, so it must not be refused as a web page.
     if !bytes.starts_with(b"<") {
         file::refuse_impostor(&bytes).map_err(|error| error.in_file(&path))?;
     }

@@ -113,7 +113,7 @@ impl Unplaced<'_> {
         }
     }
 
-    /// transformers can save all experts' gates and ways up as one tensor.
+    /// transformers can save all experts' gate and up projections as one tensor.
     fn split_fused_experts(&mut self, block: usize) -> Result<()> {
         let name = |layer| format!("model.layers.{block}.mlp.experts.{layer}");
         if self.weights.contains_key(&name("gate_up_proj")) {

@@ -29,7 +29,7 @@ pub(crate) struct Rounder {
     /// Positive, or 0 for the mean of nothing.
     divisor: f64,
     is_empty: bool,
-    /// The low bits of an f64 that are zero wherever rounding turns.
+    /// How many low bits of an f64 are zero in every value at which the rounded result changes.
     unread_bits: u32,
     /// Writes what `stage` gives.
     kernel: Kernel<'static>,

@@ -32,7 +32,7 @@ impl ExactSum {
         self.tail.iter_mut().for_each(|tail| tail.clear());
     }
 
-    /// Adds a term that is not finite, or else far too small for f64 to overflow.
+    /// Adds a term. If it is finite, it must be far too small to make an f64 overflow.
     #[inline]
     pub fn add(&mut self, term: f64) {
         let (sum, error) = two_sum(self.head, term);

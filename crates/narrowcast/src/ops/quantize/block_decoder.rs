@@ -29,14 +29,14 @@ enum Lookup {
     EachGroup,
 }
 
-/// The fewest elements of such a group.
+/// The fewest elements of a group for `Lookup::EachGroup`.
 const WORTH_A_ROW: usize = 128;
 
 /// A task's kernels and buffers for a [`Decoding`]. Those that the scheme does not need are empty.
 pub(super) struct BlockDecoder<'a> {
     decoding: &'a Decoding,
     kernel: Kernel<'static>,
-    /// With the scales that its rows are for.
+    /// For `Lookup::EachGroup`: the table, and the scale that each of its rows was filled for.
     own_table: Option<(Box<GroupTable>, Vec<f32>)>,
     records: RecordReader<'a>,
     levels: &'a mut [u8],

@@ -60,7 +60,7 @@ pub(super) fn scale_codes(
         Scales::UnderGlobal => ScaleCodes::Nearest { format: &ScaleFormat::E4M3, global, largest },
         Scales::Half => ScaleCodes::Nearest { format: &ScaleFormat::F16, global, largest },
         Scales::PowersOfTwo => ScaleCodes::PowersOfTwo {
-            // Each rule rounds the exponent up from another fraction on.
+            // The bias sets the fraction from which a rule rounds the exponent up.
             bias: match rule {
                 ScaleRule::Even => 1 << (FRACTION - 1 - element.fraction_bits()),
                 ScaleRule::Rceil => ALL - (largest.to_bits() & ALL),
@@ -68,7 +68,7 @@ pub(super) fn scale_codes(
                 _ => 0,
             },
             largest_exponent: element.max_exponent(),
-            // A search may start one code below the least, from where it reaches only that.
+            // A search may start one code below the least. Its candidates are then all the least.
             least: -i32::from(searches),
         },
     })
@@ -85,7 +85,7 @@ impl<'a> Chooser<'a> {
         Some(Self { division, codes, width, searches, weights, widen })
     }
 
-    /// Whether some groups are short, other than the last of all.
+    /// Whether each row ends with a short group, which must be padded.
     pub fn pads(&self) -> bool {
         !self.division.grouping.is_runs_of(self.width)
     }

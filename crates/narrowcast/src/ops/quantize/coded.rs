@@ -22,7 +22,7 @@ pub(crate) struct Coded<'a> {
     source: Source<'a>,
     /// The items of `source` in a row.
     items: usize,
-    /// Those of fields that must be unpacked first.
+    /// For codes that are packed fields, the levels to unpack them to.
     levels: Option<Levels>,
     scales: Option<CodedScales<'a>>,
 }

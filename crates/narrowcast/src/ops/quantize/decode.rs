@@ -85,7 +85,7 @@ impl Dequantize {
     #[doc(hidden)]
     pub fn check_parts(&self, [codes, scales]: [&Layout; 2], shape: &[usize]) -> Result<()> {
         let scheme = self.scheme;
-        // Other writers type the same bytes differently.
+        // Other tools store MX scales as e8m0, and f32 scales as bf16 or f16.
         let stored = match (scheme.definition().scales.dtype(), scales.dtype()) {
             (DType::E8M0, DType::E8M0) => DType::U8,
             (DType::F32, DType::Bf16 | DType::F16) => DType::F32,

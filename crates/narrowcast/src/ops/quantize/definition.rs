@@ -213,7 +213,7 @@ impl Groups {
         }
     }
 
-    /// Those of a tensor of `shape`, which is not empty.
+    /// The grouping of a tensor of `shape`, which is not empty.
     pub(super) fn over(self, shape: &[usize]) -> Grouping {
         let (len, columns) = (shape.iter().product(), shape.last().copied().unwrap_or(1));
         match self {

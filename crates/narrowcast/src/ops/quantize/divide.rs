@@ -61,7 +61,7 @@ enum Lookup {
     EachGroup,
 }
 
-/// The fewest elements of such a group.
+/// The fewest elements of a group for `Lookup::EachGroup`.
 const WORTH_A_ROW: usize = 256;
 
 /// A task's buffers for a [`Division`].
@@ -179,7 +179,8 @@ impl Division {
         output: Output<'_>,
     ) {
         let (&Values { ref range, input, noise }, isa) = (values, self.isa);
-        // The other kinds of scale are NaN beside what is not finite, and never extreme.
+        // Only f32 scales need the check. The other kinds are never extreme, and are NaN if their
+        // group is not finite.
         let is_quotient = self.definition.scales == Scales::Single;
         let quick = self.quick.as_ref().filter(|_| !is_quotient || are_safe_divisors(isa, scales));
         let limits = self.limit.applies_to_any(isa, scales);

@@ -60,7 +60,7 @@ fn global_scale(definition: Definition, amax: f32) -> f32 {
     if amax == 0.0 { 1.0 } else { (top / amax).min(f32::MAX) }
 }
 
-/// What a tensor's scales follow from, beyond each group's own elements.
+/// What a tensor's scales need from the whole tensor, and not only from their own groups.
 pub(super) struct Whole {
     pub global: Option<f32>,
     /// The scale if there is only one, and that of an empty group.

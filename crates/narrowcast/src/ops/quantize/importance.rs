@@ -4,8 +4,8 @@ use super::definition::Groups;
 use super::{Quantize, ScaleRule, Scheme};
 use crate::error::{Result, ensure, error};
 
-/// The least weight beside the greatest of its block. Columns of no importance so keep their
-/// values where that costs the others next to nothing.
+/// The least weight, relative to the greatest in its block. So a column of no importance still
+/// keeps its values where that costs the others next to nothing.
 const FLOOR: f32 = 1.0 / 65536.0;
 
 pub(super) fn check_rule(scheme: Scheme, rule: ScaleRule) -> Result<()> {

@@ -15,7 +15,7 @@ use crate::simd::{Input, Isa, Output};
 use crate::view::{Source, Tensor, View};
 
 pub(crate) struct ScaledRows<'a> {
-    /// That of the values.
+    /// The shape of the values.
     pub shape: Vec<usize>,
     codes: View<'a>,
     /// Its other axes broadcast to those of the codes.
@@ -44,7 +44,8 @@ impl Dequantize {
         Self { global_scale: self.global_scale.map(|_| 1.0), ..self.clone() }
     }
 
-    /// The shape of the values, if these are their parts and can be used without decoding.
+    /// The shape of the values. Fails unless `codes` and `scales` fit each other, and can be used
+    /// without decoding.
     pub(crate) fn shape_of_rows(&self, codes: &View<'_>, scales: &View<'_>) -> Result<Vec<usize>> {
         let shape = self.scheme.shape_of_codes(codes.shape());
         self.check_parts([codes.layout(), scales.layout()], &shape)?;
@@ -89,8 +90,9 @@ impl Dequantize {
 }
 
 impl<'a> ScaledRows<'a> {
-    /// The codes as elements, if each value is just one times its scale, in at most 29 bits, and
-    /// perhaps over a [divisor](Self::divisor). What cannot be used where it lies goes into `copy`.
+    /// The codes as plain elements, if each value is an element times its scale, perhaps over a
+    /// [divisor](Self::divisor), and that product has at most 29 bits. Codes that cannot be used
+    /// where they lie go into `copy`.
     pub fn elements<'c>(&self, copy: &'c mut Option<Tensor>) -> Result<Option<View<'c>>>
     where
         'a: 'c,

@@ -67,7 +67,8 @@ impl Axes {
         self.shape.iter().zip(&self.reduced).map(|(&len, &reduced)| if reduced { 1 } else { len })
     }
 
-    /// The terms of each result. Beside an empty axis, it may be more than can be counted.
+    /// The terms of each result. It saturates, since the count can overflow if another axis is
+    /// empty.
     pub fn terms(&self) -> usize {
         self.indices(true).fold(1, |terms, axis| terms.saturating_mul(self.shape[axis]))
     }
@@ -92,7 +93,7 @@ impl Axes {
     ) -> Result<Arranged<'a>> {
         /// With fewer results, the lanes of a column kernel are mostly idle.
         const FEWEST_COLUMNS: usize = 8;
-        /// With fewer terms, so are those of a row kernel.
+        /// With fewer terms, the lanes of a row kernel are mostly idle.
         const FEWEST_TERMS: usize = 16;
         /// Shorter runs of results are gathered.
         const LONG_RUN: usize = 256;
@@ -100,7 +101,7 @@ impl Axes {
         let views = views.collect::<Result<SmallVec<[_; 2]>>>()?;
         let in_rows = in_rows || views.iter().any(|view| view.dtype().is_packed());
         let strides = views[0].layout().broadcast_strides(&self.shape)?;
-        // An axis that repeats an element is better outside.
+        // A broadcast axis goes outermost.
         let gap = |&axis: &usize| match strides[axis].unsigned_abs() {
             _ if in_rows && axis + 1 == strides.len() => 0,
             stride if stride == 0 || self.shape[axis] == 1 => usize::MAX,

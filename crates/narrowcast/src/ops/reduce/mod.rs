@@ -282,7 +282,8 @@ impl Reduce {
             let (place, last) = (places.map(|places| places[index]), view.rank().wrapping_sub(1));
             let reduces_last =
                 place.map_or(axes.reduced.last() == Some(&true), |place| place == last);
-            // Two results cannot share a byte of their terms.
+            // Packed FP4 is unpacked first where the two halves of a byte belong to different
+            // results.
             let view = match view.dtype().is_packed() && !reduces_last {
                 true => copy.insert(self.cast().to_tensor(view, DType::E2M1)?).view(),
                 false => view.clone(),

@@ -25,7 +25,7 @@ pub(super) struct Sums<'a> {
     scales: Option<&'a RowScales<'a>>,
     adder: Adder,
     sign: f64,
-    /// With one, a final sum need only be close enough to round as the exact one does.
+    /// With a rounder, a final sum need only be close enough to round as the exact one does.
     rounder: Option<&'a Rounder>,
 }
 
@@ -134,7 +134,7 @@ impl Worker<'_> {
         if terms == row {
             return self.add_rows(&rows, patch, totals, 1);
         }
-        // A part of a long row is a matrix of chunks, and a shorter one.
+        // A part of a long row is added as rows of `CHUNK` terms, and then one shorter row.
         let (widths, whole) = (sums.adder.widths(), terms / CHUNK);
         let pitches = widths.map(|width| width.bytes(CHUNK));
         self.add_rows(&Rows { pitches, count: whole, terms: CHUNK, ..rows }, patch, totals, 0);

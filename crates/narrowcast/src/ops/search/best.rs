@@ -123,7 +123,7 @@ impl Best {
 
     /// A number below which every dot product is rounded to a lower score than `product` is.
     fn score_below(&self, product: f64) -> f64 {
-        /// Whole scores saturate some way beyond this.
+        /// Scores in i64 do not saturate within this magnitude.
         const UNSATURATED: f64 = (1u64 << 62) as f64;
         match self.dtype {
             DType::F32 => (product as f32).next_down().into(),
@@ -134,7 +134,8 @@ impl Best {
     }
 
     fn score_candidates(&mut self, score: Scorer<'_>) -> Result<()> {
-        /// Scoring this many more rows costs less than a call of its own.
+        /// Candidates this close are scored in one call, since the rows between them cost less than
+        /// another call.
         const NEAR: usize = 16;
         self.candidates.sort_unstable_by_key(|candidate| candidate.row);
         let mut scored = Vec::new();

@@ -92,10 +92,11 @@ fn read_gguf(path: &Path) -> Result<(Entries, ImatrixFile)> {
 
 /// A count of entries, the entries, and perhaps the number of chunks and the text's name.
 pub fn read_dat(mut file: std::io::Take<impl Read>, path: &Path) -> Result<(Entries, ImatrixFile)> {
-    /// No tensor's name is longer, so a longer one tells another kind of file.
+    /// No tensor's name is longer, so a longer one shows that this is another kind of file.
     const LONGEST_NAME: u32 = 1024;
     let bytes = |file: &mut std::io::Take<_>, len: u64| {
-        // One byte beyond the end fails as any other length would.
+        // A length beyond the file's end is cut to one byte too many, so that the read fails
+        // without a huge allocation.
         let mut bytes = vec![0; len.min(file.limit() + 1) as usize];
         file.read_exact(&mut bytes).map(|()| bytes).map_err(|cause| Error::reading(path, cause))
     };
@@ -164,7 +165,7 @@ fn assign(entries: &Entries, subject: &Subject) -> Result<Importances> {
         matrices.insert(weight.name().into(), rows.map(importance).collect());
         unused.remove(&name);
     }
-    // One maker ties the head to the embedding where another does not.
+    // Entries outside the blocks may go unused, as some files tie the head to the embedding.
     match unused.into_iter().find(|name| matrices.is_empty() || name.starts_with("blk.")) {
         Some(name) => Err(other_model(name, "the model has no such tensor".into())),
         None => Ok(matrices),

@@ -14,7 +14,7 @@ use crate::model::metadata::Provenance;
 use crate::model::{Checkpoint, Subject};
 use crate::{ErrorKind, Result};
 
-/// Why most models have equal importance.
+/// The report's reason for a model whose columns all count alike.
 pub const NOT_PROBED: &str = "its architecture is not among those that are probed";
 
 /// Where the importance of each weight's columns comes from.
@@ -53,9 +53,9 @@ impl From<PathBuf> for Imatrix {
 pub struct Importance {
     /// The mean square of the input that each column multiplies.
     pub columns: Vec<f32>,
-    /// What the KL divergence grows by with the mean squared error of each column.
+    /// For each column, how much the KL divergence grows per unit of its mean squared error.
     pub column_costs: Vec<f32>,
-    /// What each row counts for in that mean.
+    /// Each row's share in that mean.
     pub rows: Vec<f32>,
 }
 
@@ -91,7 +91,7 @@ impl Findings {
         Ok((findings, provenance))
     }
 
-    /// The most that `new` may tell of, without running the model.
+    /// The provenance that `new` will report if the probe succeeds. This does not run the model.
     pub fn expected(imatrix: &Imatrix, subject: &Subject) -> Result<Provenance> {
         let is_probed = *imatrix != Imatrix::None && subject.decoder.is_some();
         Ok(Provenance { is_probed, ..Self::read(imatrix, subject)?.1 })
@@ -103,7 +103,8 @@ impl Findings {
         Ok((Self(matrices), Provenance { file: Some(file), ..Provenance::default() }))
     }
 
-    /// Says whether any matrix lacked the importance of its columns.
+    /// Adds the probe's results, but keeps the columns' importance where a file gave it. Returns
+    /// whether the probe had to supply any.
     fn fill_in(&mut self, mut probed: Importances, needed: &[&str]) -> bool {
         let mut has_lacked = false;
         for (name, probed) in needed.iter().filter_map(|&name| probed.remove_entry(name)) {

@@ -65,7 +65,7 @@ impl Reason {
         if let Self::Loader(loader, why) = self { Some((loader, why)) } else { None }
     }
 
-    /// How much it tells a user who wonders why nothing got a format.
+    /// Higher for a reason that better explains why no tensor got a format.
     pub fn rank(self) -> u8 {
         match self {
             Self::Loader(..) => 4,

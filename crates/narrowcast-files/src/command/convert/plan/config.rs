@@ -1,4 +1,4 @@
-//! Makes a model's config and side files true of its converted tensors.
+//! Updates a model's config and side files to describe its converted tensors.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -94,7 +94,7 @@ impl Descriptions {
             }
             config.require_dtype(DType::Bf16)?;
         } else if let Some(usual) = usual {
-            // The config follows the format that the options give most tensors, if any has it.
+            // The config gets the format that the options name, if any tensor ends up in it.
             let is_kept = subject.weights.iter().zip(choices).any(|(weight, choice)| {
                 choice.action == Action::Copy && weight.data.encoding.float() == Some(usual)
             });

@@ -21,7 +21,7 @@ use crate::model::quantized::{QuantizedLayers, is_fp8};
 pub struct Fates {
     /// Whom the output is for.
     pub loaders: Vec<Loader>,
-    /// The usual loaders that it cannot serve as well.
+    /// The default loaders that the output does not suit, and why.
     pub unserved: Vec<(Loader, Why)>,
     pub models: Vec<ModelFates>,
 }
@@ -138,7 +138,7 @@ fn check_to(options: &Convert, input: &ConvertInput, models: &[ModelFates]) -> R
         _ => choice.scheme(),
     };
     let mut schemes = all.clone().filter_map(scheme_of);
-    // In a folder, a fallback only has smaller groups.
+    // In a folder, the fallback is the same scheme with smaller groups, so it counts as `--to`'s.
     let smaller =
         |&scheme: &Scheme| input.route.medium.fallback(scheme).filter(|_| input.route.is_folder());
     let is_asked = |scheme| std::iter::successors(to.scheme(), smaller).any(|it| it == scheme);

@@ -55,7 +55,7 @@ impl<'a> Formats<'a> {
             || self.route.output.is_one_array
     }
 
-    /// With a loader of their own, users know best.
+    /// With `--for none`, a tensor that `--set` names gets its scheme whatever kind of layer it is.
     fn is_free(&self, is_asked: bool) -> bool {
         is_asked && self.loaders == [Loader::None]
     }

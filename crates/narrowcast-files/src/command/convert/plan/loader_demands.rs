@@ -65,8 +65,8 @@ pub fn mend<'a>(formats: &Formats<'a>, choices: &mut [Choice]) -> Result<Quantiz
     }
 }
 
-/// The one scheme for a set of layers: what a pattern asks for before what `--to` gives, and then
-/// the widest that all of them can have.
+/// Picks one scheme for a set of layers, which all of them can have. A pattern's choice comes
+/// before `--to`'s, and then a wider scheme before a narrower one.
 fn agreed(formats: &Formats, members: &[usize], choices: &[Choice]) -> Option<Scheme> {
     let mut wishes = Vec::new();
     for choice in members.iter().map(|&member| choices[member]) {

@@ -48,7 +48,7 @@ pub struct Plan {
     pub descriptions: Descriptions,
     pub remarks: Vec<Remark>,
     pub notes: Notes,
-    /// Where that of the first model that has a use for it came from.
+    /// Where the importance came from, for the first model that uses any.
     pub importance: Option<String>,
     /// The input's shards and indexes, and their size.
     pub inputs: Vec<PathBuf>,
@@ -247,7 +247,7 @@ impl Planner<'_> {
                 self.stale_metadata.extend(stale);
             }
             let relative = renamed(shard.relative);
-            // That of a GGUF file is only a summary of its fields.
+            // A GGUF file's `metadata` is only a summary of its fields.
             let mut metadata = shard.header.metadata.filter(|_| fields.is_none());
             if let Some(metadata) = &mut metadata {
                 let widens = |step: &TensorStep| {

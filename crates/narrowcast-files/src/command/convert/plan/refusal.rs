@@ -16,7 +16,7 @@ pub struct Refusal {
     error: Box<Error>,
     /// The loader that is the cause.
     pub loader: Option<(Loader, Why)>,
-    /// The options without which it would not arise. `None` if other options are no help.
+    /// The options that cause the refusal. `None` if no change of options would help.
     culprits: Option<Vec<Culprit>>,
 }
 
@@ -38,7 +38,7 @@ impl From<Error> for Refusal {
 }
 
 impl Refusal {
-    /// For what the output is to be, which no option can be left out to mend.
+    /// A refusal of the output's format itself, for which no single option is to blame.
     pub fn new(message: impl Into<Message>) -> Self {
         Self { error: Error::unsupported(message).into(), loader: None, culprits: Some(Vec::new()) }
     }
@@ -52,7 +52,7 @@ impl Refusal {
         Self { loader: reason.and_then(Reason::loader), ..self }
     }
 
-    /// This one, with the culprits of another.
+    /// Adds the culprits of `other`.
     pub fn and(mut self, other: Self) -> Self {
         self.culprits.get_or_insert_default().extend(other.culprits.into_iter().flatten());
         self

@@ -54,7 +54,7 @@ impl<'a> Request<'a> {
         Ok(choices)
     }
 
-    /// `wish` is what a mix or a size has in store for it.
+    /// `wish` is the format that a mix or `--size` has chosen for `weight`.
     fn choose_one(
         &mut self,
         formats: &Formats,
@@ -145,7 +145,7 @@ impl<'a> Request<'a> {
             }
             (Target::Plain(dtype), None) => formats.plain(weight, dtype, ChosenBy::To),
             (_, Some(Wish::Wide)) if !(is_to_gguf && weight.scaling.is_some()) => {
-                // The reason why it can have no scheme tells more.
+                // If the weight could have no scheme anyway, that is the more useful reason.
                 let refusal =
                     formats.scaled(weight, formats.route.medium.usual_schemes()[1], false).err();
                 formats.wide(weight, refusal.unwrap_or(Reason::Fits))
@@ -188,7 +188,7 @@ impl<'a> Request<'a> {
             Refusal::of(Culprit::Keep(index), message![keep_option(glob.as_str()), UNMATCHED])
         });
         let set = (0..self.set.len()).filter(|&index| !is_followed[index]).map(|index| {
-            // A loader that can be dropped is the first to blame.
+            // Prefer to blame a loader that the output need not serve, since it can be dropped.
             let may_go = |reason: &Reason| reason.loader().is_some_and(|(it, _)| !is_needed(it));
             let reason = faults[index].iter().copied().max_by_key(|it| (may_go(it), it.rank()));
             let fault = match reason {

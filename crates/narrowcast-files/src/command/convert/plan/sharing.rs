@@ -12,7 +12,8 @@ use crate::loader::{Loader, Medium, Why};
 use crate::model::Subject;
 use crate::model::layers::{self, Fusion};
 
-/// Gives a loader that makes some global scales 1 as well, if there is one.
+/// Where each weight's amax comes from. Also gives the loader, if any, for whose sake some global
+/// scales are 1.
 pub fn amaxes(
     subject: &Subject,
     choices: &[Choice],

@@ -9,7 +9,7 @@ use crate::command::convert::plan::patterns;
 use crate::command::convert::write::shard::ShardWork;
 use crate::loader::Medium;
 
-/// Smaller kinds than this many are counted with the other tensors.
+/// Only so many of the largest kinds get an entry. The rest are counted together.
 const MOST_KINDS: usize = 32;
 
 /// The bytes that one kind of matrix takes in an output, and would take in other formats.
@@ -64,7 +64,7 @@ pub fn costs<'a>(shards: impl Iterator<Item = &'a ShardWork>, medium: Medium) ->
 }
 
 struct KindTotal<'a> {
-    /// That of its first tensor.
+    /// The shard of its first tensor.
     work: &'a ShardWork,
     cost: Cost,
     /// How many of its tensors have each shape.

@@ -18,7 +18,7 @@ const LEAST_UNIT_SCALED_SQNR: f64 = 15.0;
 /// What is gathered while tensors are planned and measured.
 #[derive(Default)]
 pub struct Notes {
-    /// The usual loaders that the output is not for.
+    /// The default loaders that the output does not suit, and why.
     unserved: Vec<(Loader, Why)>,
     mended: Vec<Mended>,
     /// Weights that were quantized from codes.

@@ -24,7 +24,7 @@ pub fn costs(
 ) -> Result<Vec<Vec<f64>>> {
     let mut matrices = Vec::new();
     for (position, (weight, own)) in subject.weights.iter().zip(actions).enumerate() {
-        // Without a choice, the cost does not matter.
+        // A weight that has only one possible format needs no costs.
         if own.iter().any(|action| action.scheme() != own[0].scheme()) {
             let all = (0..MatrixOf::count(weight)).filter_map(|index| MatrixOf::new(weight, index));
             matrices.extend(all.map(|matrix| (position, matrix)));
@@ -67,7 +67,8 @@ pub fn costs(
     for &(at, _) in positions.iter().filter(|(_, is_priced)| *is_priced) {
         temper(&mut costs[at], subject.weights[at].len());
     }
-    // Where the probe has put a price on the others, a weight that it never met counts as much as they do.
+    // The costs of weights that the probe never met have another unit. Scale them so that an
+    // element costs as much, on average, as one of the probed weights.
     let dearest = |position: usize| costs[position].iter().copied().fold(0.0, f64::max);
     let [priced, unpriced] = [true, false].map(|wanted| {
         let own = positions.iter().filter(|(_, is_priced)| *is_priced == wanted);
@@ -97,7 +98,7 @@ fn temper(costs: &mut [f64], len: usize) {
 struct Sample {
     isa: Isa,
     values: Vec<f32>,
-    /// Those of the search.
+    /// Each column's weight in the search for scales.
     weights: Vec<f32>,
     /// What a squared error in each column of the sample costs.
     prices: Vec<f64>,
@@ -118,7 +119,7 @@ impl Sample {
         }
         let weights = importance.weights(matrix.columns);
         let prices = match &importance.column_costs[..] {
-            // Each element's error then counts alike, beside the size of its neighbours.
+            // Without the probe's costs, the error counts relative to the size of the values.
             [] => {
                 let energy: f64 =
                     values.iter().map(|&value| f64::from(value) * f64::from(value)).sum();

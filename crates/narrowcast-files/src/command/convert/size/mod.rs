@@ -34,7 +34,7 @@ pub type Measure<'a> = &'a dyn Fn(&Wishes) -> Result<u64>;
 /// What each weight becomes under each wish that the plan does not refuse.
 pub struct Ladder {
     wishes: Vec<Wish>,
-    /// By the models, their weights and the wishes.
+    /// Indexed by model, weight and wish.
     actions: Vec<Vec<Vec<Action>>>,
     /// Weights that must have one format, each as its model and its position in that.
     sets: Vec<Vec<[usize; 2]>>,
@@ -156,7 +156,8 @@ impl Ladder {
         let mut wishes = uniform(input, Wish::Wide);
         for (set, &chosen) in self.sets.iter().zip(chosen) {
             for &[model, position] in set {
-                // Asking for what it gets spares the report a note on each fallback.
+                // Wish for the scheme that the weight will get, so that the report notes no
+                // fallback.
                 let granted = self.actions[model][position][chosen].scheme().map(Wish::Scheme);
                 wishes[model][position] = granted.unwrap_or(self.wishes[chosen]);
             }

@@ -84,7 +84,7 @@ pub fn refusal(
     }
 }
 
-/// The error equals the values only if nothing is left of them.
+/// Whether the whole tensor became zero. The error is then as large as the values.
 fn is_erased(loss: &Loss) -> bool {
     const SLACK: f64 = 1.0 - 1e-6;
     loss.underflowed() > 0

@@ -29,7 +29,8 @@ pub struct ShardWork {
     pub prefix: String,
     pub settings: WriteSettings,
     pub steps: Vec<TensorStep>,
-    /// Other shards' members of its steps' amax groups, with the groups' numbers.
+    /// The weights in other shards that share an amax with one in this shard, each with its group's
+    /// number.
     pub guests: Vec<(u32, Weight)>,
     /// Where each tensor that it writes starts.
     pub offsets: Vec<u64>,

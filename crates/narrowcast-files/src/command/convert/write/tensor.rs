@@ -15,10 +15,10 @@ pub struct WriteSettings {
     pub rounding: Rounding,
     /// Whether each tensor's seed is mixed with its name.
     pub seeds_by_name: bool,
-    /// `None` refuses.
+    /// `None` refuses to overflow.
     #[serde(with = "serde_with::overflow")]
     pub overflow: Option<Overflow>,
-    /// For the schemes that have it. The others take `best`, or else their only rule.
+    /// Schemes that lack this rule take `best`, or else their only rule.
     #[serde(with = "serde_with::optional_name")]
     pub scale_rule: Option<ScaleRule>,
     /// The type in which a loader holds FP8's scales. Without one, each weight's own is taken.
@@ -89,7 +89,7 @@ pub enum Amax {
     Unused,
     /// From the weights, in any shard, whose steps have this number.
     OfGroup(u32),
-    /// It is the one that makes NVFP4's global scale 1.
+    /// The amax that makes NVFP4's global scale 1.
     ForUnitScale,
 }
 
@@ -165,7 +165,7 @@ impl TensorStep {
         if self.action.scheme().is_some_and(searches) { tiling.thinned() } else { tiling }
     }
 
-    /// That of a tile's columns, if it is known.
+    /// The importance of a tile's columns, if it is known.
     pub fn importance_of(&self, tile: &Tile) -> Option<&[f32]> {
         let (matrix, last) =
             (if tile.shape.len() == 3 { tile.origin[0] } else { 0 }, tile.shape.len() - 1);

@@ -21,7 +21,7 @@ pub struct ShardContext<'a> {
     pub settings: &'a WriteSettings,
     /// Where each of the shard's entries starts.
     pub offsets: &'a [u64],
-    /// By the groups' numbers.
+    /// The amax of each group of weights, by the group's number.
     pub amaxes: HashMap<u32, f32>,
     pub isa: Isa,
     pub device: Option<&'a dyn ConvertDevice>,

@@ -117,7 +117,8 @@ impl Tokenizer<'_> {
         Ok(values.chain(special).collect())
     }
 
-    /// Their numbers, and whether a text gets the first before it and the second after it.
+    /// The fields for the special tokens: their numbers, and whether one is added at the start or
+    /// the end of a text.
     fn special_tokens(
         &self,
         configs: &Configs,

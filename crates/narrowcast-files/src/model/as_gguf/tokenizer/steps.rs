@@ -43,7 +43,7 @@ pub fn pre_tokenizer(part: &Json, ignores_merges: bool) -> Result<&'static str> 
     for step in
         own.iter_mut().filter(|step| step["type"] == "ByteLevel").filter_map(Json::as_object_mut)
     {
-        // Offsets do not change the tokens, and older files always split.
+        // `trim_offsets` changes no token, and files that lack `use_regex` always split.
         step.remove("trim_offsets");
         step.entry("use_regex").or_insert(true.into());
     }

@@ -11,7 +11,7 @@ use crate::container::gguf::{Packed, Value};
 use crate::limits::{self, MAX_TENSORS};
 use crate::{Error, Result, json};
 
-/// With GGUF's numbers.
+/// The discriminants are GGUF's numbers.
 #[derive(Clone, Copy, PartialEq)]
 enum TokenKind {
     Normal = 1,

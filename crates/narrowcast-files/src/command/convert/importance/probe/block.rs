@@ -10,7 +10,7 @@ use super::{Probe, misfit};
 use crate::Result;
 use crate::convention::Weight;
 
-/// An expert gets few of the tokens, so each of the others counts for this much.
+/// An expert gets few tokens, so the tokens that are not routed to it count for this much.
 const UNROUTED: f32 = 0.1;
 
 fn join(tape: &mut Tape, a: &Flow, b: &Flow) -> Result<Flow> {
@@ -163,8 +163,8 @@ impl<'a> Block<'a> {
         self.linear(tape, down, &hidden)
     }
 
-    /// Every expert runs on every token, so that none is without data. The gradient passes the
-    /// router by.
+    /// Every expert runs on every token, so that none is without data. No gradient goes through the
+    /// router.
     fn mixture(&self, tape: &mut Tape<'a>, x: &Flow) -> Result<Flow> {
         let mut sum = tape.weigh(x, ZERO);
         let scores = self.linear(tape, ROUTER, x)?;

@@ -15,7 +15,7 @@ pub struct Linear<'a> {
     probe: &'a Probe<'a>,
     matrix: MatrixOf<'a>,
     pub columns: usize,
-    /// What each token counts for.
+    /// Each token's weight in the means.
     counts: Batch,
 }
 
@@ -59,7 +59,7 @@ impl<'a> Linear<'a> {
         self.note(|found| (found.column_costs, found.rows) = (costs, rows));
     }
 
-    /// As `observe_gradient`, where the matrix's rows were looked up and have this gradient.
+    /// As `observe_gradient`, for an embedding, whose rows are looked up and not multiplied.
     pub fn observe_lookup(&self, gradient: &[Batch], factor: f32) {
         let costs = weighted_squares(gradient, &Batch([factor * factor; BATCH]));
         self.note(|found| {

@@ -25,7 +25,8 @@ use crate::model::decoder::Decoder;
 use crate::model::matrix::{FloatReader, MatrixOf};
 use crate::{Error, Result};
 
-/// Why the probe does not understand a model. It completes "as".
+/// The error for a model that the probe does not understand. The report prints `cause` after
+/// "equal, as".
 fn misfit(cause: impl Into<String>) -> Error {
     Error::unsupported(cause.into())
 }

@@ -10,7 +10,8 @@ pub const FUSED_QKV: &[&str] = &["attn_qkv", "self_attn.qkv_proj"];
 pub const QK_NORMS: [&[&str]; 2] =
     [&["attn_q_norm", "self_attn.q_norm"], &["attn_k_norm", "self_attn.k_norm"]];
 pub const ATTENTION_OUTPUT: &[&str] = &["attn_output", "self_attn.o_proj", "self_attn.dense"];
-/// In transformers the last of these comes before the feed-forward layer, unless that has its own.
+/// `post_attention_layernorm` is in both lists. It is the feed-forward layer's norm, unless that
+/// layer has a norm of its own.
 pub const AFTER_ATTENTION: &[&str] = &["post_attention_norm", "post_attention_layernorm"];
 pub const FEED_NORM: &[&str] =
     &["ffn_norm", "pre_feedforward_layernorm", "post_attention_layernorm"];
@@ -18,7 +19,7 @@ pub const AFTER_FEED: &[&str] = &["post_ffw_norm", "post_feedforward_layernorm"]
 pub const ROUTER: &[&str] = &["ffn_gate_inp", "mlp.gate", "block_sparse_moe.gate"];
 pub const SHARED_GATE: &[&str] = &["ffn_gate_inp_shexp", "mlp.shared_expert_gate"];
 
-/// The gate, the way up and the way down of a feed-forward layer. `#` is an expert's number.
+/// A feed-forward layer's gate, up and down projections. `#` is an expert's number.
 pub type Feed = [&'static [&'static str]; 3];
 pub const DENSE: Feed = [
     &["ffn_gate", "mlp.gate_proj"],

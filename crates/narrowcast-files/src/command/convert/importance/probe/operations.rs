@@ -56,7 +56,7 @@ impl Activation {
     }
 }
 
-/// How far each token's sigmoid of `score` is open.
+/// The sigmoid of each token's `score`.
 pub fn gate(score: &Batch) -> Batch {
     batch(|t| sigmoid(score.0[t]))
 }
@@ -215,7 +215,7 @@ impl Tape<'_> {
                 *score = batch(|t| if key <= t { score.0[t] * scale } else { f32::MIN });
             }
             softmax(&mut shares);
-            // What `exp` leaves of a share that is masked would only make subnormals.
+            // `exp` leaves masked shares tiny but not zero, which would make subnormals.
             let shares =
                 pairs(&shares, &shares, |share, _| if share < 1e-12 { 0.0 } else { share });
             result.extend(product(isa, &values[shared], false, &shares));
