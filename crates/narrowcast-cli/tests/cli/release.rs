@@ -59,6 +59,18 @@ fn gguf_comfyui_and_mixed_outputs_decode_alike() {
 }
 
 #[test]
+fn an_archive_and_a_sharded_folder_decode_alike() {
+    let scratch = with_release("0.2.0");
+    scratch.ok("convert e4m3.npz new.safetensors --to f32");
+    assert!(scratch.load("new.safetensors") == scratch.load("decoded/e4m3.npz.safetensors"));
+    scratch.ok("convert sharded new --to f32");
+    for shard in [1, 2].map(|number| format!("model-0000{number}-of-00002.safetensors")) {
+        let old = scratch.load(&format!("decoded/sharded/{shard}"));
+        assert!(scratch.load(&format!("new/{shard}")) == old, "{shard}");
+    }
+}
+
+#[test]
 fn saved_arrays_decode_alike() {
     let scratch = with_release("0.2.0");
     let saved = scratch.snapshot("saved");
