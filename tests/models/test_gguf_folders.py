@@ -298,6 +298,14 @@ def test_files_that_an_editor_saved_again_give_the_same_file(models, copy, tmp_p
             to_gguf(folder, tmp_path)
 
 
+def test_infinity_and_nan_in_keys_that_are_not_used_give_the_same_file(models, copy, tmp_path):
+    folder = copy("qwen3")
+    edit(folder / "tokenizer_config.json", {"model_max_length": float("inf")})
+    edit(folder / "generation_config.json", {"sequence_bias": [[[3], -float("inf")]]})
+    edit(folder / "config.json", {"initializer_range": float("nan")})
+    assert to_gguf(folder, tmp_path) == to_gguf(models / "qwen3", tmp_path)
+
+
 def test_older_folders_give_the_same_file(models, copy, tmp_path):
     def older_config(config):
         config["rope_scaling"] = config.pop("rope_parameters")
@@ -366,6 +374,10 @@ def test_what_would_not_be_carried_over_is_refused(copy, refusal, name, file, ch
     assert "convert_hf_to_gguf.py" in message
 
 
+def named_templates(*names):
+    return {"chat_template": [{"name": name, "template": TEMPLATE} for name in names]}
+
+
 @pytest.mark.parametrize(
     ("file", "change", "cause"),
     [
@@ -375,12 +387,16 @@ def test_what_would_not_be_carried_over_is_refused(copy, refusal, name, file, ch
         ("config", {"tie_word_embeddings": False}, "lm_head.*missing"),
         ("tokenizer", lambda it: it["added_tokens"][2].update(id=704), "704 rows"),
         ("generation_config", {"top_k": "20"}, "top_k.*a number"),
-        ("generation_config", {"temperature": float("nan")}, "generation_config.json.*line 1"),
+        ("generation_config", {"temperature": float("nan")}, "generation_config.*temperature.*NaN"),
+        ("config", {"rms_norm_eps": -float("inf")}, "rms_norm_eps.*-Infinity"),
         ("tokenizer_config", {"eos_token": "<end>"}, "not in the vocabulary"),
+        ("tokenizer_config", named_templates("tool use", "tool-use"), "both be .tool_use"),
+        ("tokenizer_config", named_templates("a" * 70_000), "template's name exceed"),
     ],
 )
 def test_parts_that_disagree_or_are_malformed_are_refused(copy, tmp_path, file, change, cause):
     folder = copy("smollm")
+    (folder / "chat_template.jinja").unlink()
     edit(folder / f"{file}.json", change)
     with pytest.raises(ValueError, match=cause):
         to_gguf(folder, tmp_path)

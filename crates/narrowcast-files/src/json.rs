@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserializer;
 use serde::de::{self, DeserializeOwned, MapAccess, Visitor};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::limits::{self, MAX_JSON_BYTES, MAX_TENSORS};
+use crate::limits::{self, MAX_JSON_BYTES, MAX_PARSED_JSON_BYTES, MAX_TENSORS};
 use crate::{Error, Result, file};
 
 /// Calls `visit` with each key of an object and the text of its value, repeated keys included.
@@ -47,7 +48,20 @@ pub fn each_member<'a>(
     parsed.map_err(|cause| stopped.unwrap_or_else(|| malformed(cause)))
 }
 
-fn malformed(cause: impl fmt::Display) -> Error {
+/// Refuses texts that would take too much memory as [`Value`]s.
+pub fn check_parsed_size<'a>(texts: impl IntoIterator<Item = &'a str>) -> Result<()> {
+    // About what is allocated for an object, for a list, and for each further item.
+    let cost = |byte| match byte {
+        b'{' => 640,
+        b'[' => 128,
+        b',' => 64,
+        _ => 0,
+    };
+    let bytes = texts.into_iter().flat_map(str::bytes).map(cost).sum();
+    limits::check(bytes, MAX_PARSED_JSON_BYTES, "bytes of memory for JSON's objects and lists")
+}
+
+pub fn malformed(cause: impl fmt::Display) -> Error {
     Error::malformed(format!("malformed JSON: {cause}; mend the file or download it again"))
 }
 
@@ -86,7 +100,9 @@ impl Document {
         if text.starts_with('\u{feff}') {
             text.remove(0);
         }
-        let document = Self { path: path.to_owned(), strict: without_python_numbers(&text), text };
+        check_parsed_size([&*text])?;
+        let strict = respell_python_numbers(&text, |word| "1".repeat(word.len()));
+        let document = Self { path: path.to_owned(), strict, text };
         each_member(document.strict(), |_, _| Ok(()))?;
         Ok(document)
     }
@@ -131,6 +147,13 @@ impl Document {
     /// The value, if it is a `T`.
     pub fn get<T: DeserializeOwned>(&self, value: &Range<usize>) -> Option<T> {
         serde_json::from_str(&self.strict()[value.clone()]).ok()
+    }
+
+    /// The whole object. `NaN` and `Infinity` become strings, which matter only where they are used.
+    pub fn value(&self) -> Result<Value> {
+        let quoted = respell_python_numbers(&self.text, |word| format!("{word:?}"));
+        serde_json::from_str(quoted.as_ref().unwrap_or(&self.text))
+            .map_err(|cause| malformed(cause).in_file(&self.path))
     }
 
     /// Replaces ranges, which are in order and do not overlap, in one pass over the text.
@@ -187,25 +210,24 @@ impl Document {
     }
 }
 
-fn without_python_numbers(text: &str) -> Option<String> {
-    let mut strict = None;
+/// The text with `spell` of each number that Python writes and JSON lacks, if it has any.
+fn respell_python_numbers(text: &str, spell: fn(&str) -> String) -> Option<String> {
+    let (mut respelled, mut done) = (String::new(), 0);
     let (mut in_string, mut escaped) = (false, false);
     for (at, byte) in text.bytes().enumerate() {
         match byte {
             _ if escaped => escaped = false,
             b'\\' => escaped = in_string,
             b'"' => in_string = !in_string,
-            b'N' | b'I' if !in_string => {
-                if let Some(word) =
-                    ["NaN", "Infinity"].iter().find(|&word| text[at..].starts_with(word))
-                {
-                    strict
-                        .get_or_insert_with(|| text.to_owned())
-                        .replace_range(at..at + word.len(), &"1".repeat(word.len()));
+            b'N' | b'I' | b'-' if !in_string && at >= done => {
+                let words = ["NaN", "Infinity", "-Infinity"];
+                if let Some(word) = words.iter().find(|&word| text[at..].starts_with(word)) {
+                    respelled.extend([&text[done..at], &spell(word)]);
+                    done = at + word.len();
                 }
             }
             _ => {}
         }
     }
-    strict
+    (done > 0).then(|| respelled + &text[done..])
 }

@@ -7,6 +7,10 @@ use crate::{Error, ErrorKind, Result};
 /// header or a zip archive's directory.
 pub const MAX_JSON_BYTES: u64 = 100_000_000;
 
+/// The memory that a JSON file, or a model's JSON metadata, may take once it is parsed. A text of
+/// many small objects takes a hundred times its size.
+pub const MAX_PARSED_JSON_BYTES: u64 = 1 << 29;
+
 /// The bytes of a .npy header.
 pub const MAX_NPY_HEADER_BYTES: u64 = 65_535;
 

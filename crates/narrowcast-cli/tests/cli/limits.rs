@@ -48,6 +48,19 @@ fn a_config_is_edited_in_one_pass() {
 }
 
 #[test]
+fn json_that_would_fill_the_memory_is_refused() {
+    let scratch = Scratch::new();
+    let json = format!(r#"{{"a":[{}0]}}"#, r#"{"":0},"#.repeat(800_000));
+    let tensors = [("w", random(1, &[1]))];
+    scratch.write_model("folder", &json, &[&tensors]);
+    let metadata = serde_json::json!({"_quantization_metadata": json});
+    scratch.write("file", with_metadata(metadata, &tensors));
+    for name in ["folder", "file"] {
+        scratch.refuses(&format!("convert {name} out --to f16"), &[name, "memory for JSON"]);
+    }
+}
+
+#[test]
 fn many_patterns_are_quick_and_planning_can_be_cancelled() {
     let scratch = Scratch::new();
     let name = |number| {

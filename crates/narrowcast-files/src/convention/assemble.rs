@@ -30,7 +30,7 @@ impl Assembly {
     /// Refuses codes that cannot be decoded, and tensors that may have a scale which was not found.
     pub fn new(headers: &[&Header], context: AssemblyContext) -> Result<Self> {
         let tensors = || headers.iter().flat_map(|header| &header.tensors);
-        let neighbours = Neighbours::new(headers);
+        let neighbours = Neighbours::new(headers)?;
         let mut assembly = Self::default();
         for convention in CONVENTIONS {
             for tensor in tensors() {

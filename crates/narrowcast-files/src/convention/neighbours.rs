@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::describes_quantization;
 use crate::container::{Header, Stored, gguf};
+use crate::{Result, json};
 
 /// A model's tensors by name, and what its files' metadata says of quantization.
 pub struct Neighbours<'a> {
@@ -16,19 +17,21 @@ pub struct Neighbours<'a> {
 }
 
 impl<'a> Neighbours<'a> {
-    pub(super) fn new(headers: &[&'a Header]) -> Self {
+    pub(super) fn new(headers: &[&'a Header]) -> Result<Self> {
         let tensors = headers.iter().flat_map(|header| &header.tensors);
         let metadata = headers.iter().flat_map(|header| header.metadata.iter().flatten());
-        Self {
+        let described = metadata.clone().filter(|(key, _)| describes_quantization(key));
+        json::check_parsed_size(described.clone().map(|(_, text)| &**text))?;
+        Ok(Self {
             architecture: metadata
                 .clone()
                 .find(|(key, _)| *key == gguf::ARCHITECTURE_KEY)
                 .map(|(_, name)| &**name),
             tensors: tensors.map(|tensor| (&*tensor.name, tensor)).collect(),
-            metadata: (metadata.filter(|(key, _)| describes_quantization(key)))
+            metadata: described
                 .map(|(key, text)| (&**key, serde_json::from_str(text).unwrap_or_default()))
                 .collect(),
-        }
+        })
     }
 
     pub fn get(&self, stem: &str, ending: &str) -> Option<&'a Stored> {

@@ -106,7 +106,7 @@ impl Keys {
 
 impl ModelSettings {
     pub fn new(config: &Config) -> Result<Self> {
-        let config: Json = super::side_files::contents(&config.0)?;
+        let config = config.0.value()?;
         let family = family_of(&config)?;
         let mut keys = Keys(serde_json::from_str(family.defaults).expect("the table holds JSON"));
         keys.0.extend(

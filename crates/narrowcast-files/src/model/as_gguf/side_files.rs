@@ -3,7 +3,6 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
 use serde_json::Value as Json;
 
 use crate::json::Document;
@@ -50,7 +49,7 @@ impl<'a> SideFiles<'a> {
 
     /// Null if there is no such file.
     pub fn json(&mut self, name: &str) -> Result<Json> {
-        self.document(name)?.map_or(Ok(Json::Null), |document| contents(&document))
+        self.document(name)?.map_or(Ok(Json::Null), |document| document.value())
     }
 
     pub fn bytes(&mut self, name: &Path) -> Result<Option<Vec<u8>>> {
@@ -60,12 +59,4 @@ impl<'a> SideFiles<'a> {
         file.read_to_end(&mut bytes).map_err(|cause| Error::reading(&path, cause))?;
         Ok(Some(bytes))
     }
-}
-
-/// Unlike the document itself, this refuses NaN and Infinity.
-pub fn contents<'a, T: Deserialize<'a>>(document: &'a Document) -> Result<T> {
-    serde_json::from_str(document.text()).map_err(|cause| {
-        Error::malformed(format!("{cause}; mend the file or download it again"))
-            .in_file(&document.path)
-    })
 }

@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 
 use super::side_files::SideFiles;
 use crate::container::gguf::{Fields, Packed, Value};
-use crate::{Error, Result, file};
+use crate::{Error, Result, file, limits};
 
 const KEY: &str = "tokenizer.chat_template";
 const DEFAULT: &str = "default";
@@ -36,12 +36,19 @@ pub fn describe(files: &mut SideFiles, config: &Json, fields: &mut Fields) -> Re
     if let Some(template) = templates.remove(DEFAULT) {
         fields.set(KEY, Value::text(&template));
     }
-    crate::limits::check(templates.len(), 1 << 10, "chat templates")?;
+    limits::check(templates.len(), 1 << 10, "chat templates")?;
     let mut names = Packed::of_texts();
     for (name, template) in &templates {
-        let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-        fields.set(&format!("{KEY}.{name}"), Value::text(template));
-        names.push_text(&name);
+        limits::check(name.len(), 255, "bytes of a chat template's name")?;
+        let plain = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        let key = format!("{KEY}.{plain}");
+        if fields.get(&key).is_some() {
+            return Err(Error::unsupported(format!(
+                "the chat template {name:?} and another would both be {plain:?} in GGUF; rename one"
+            )));
+        }
+        fields.set(&key, Value::text(template));
+        names.push_text(&plain);
     }
     if !templates.is_empty() {
         fields.set("tokenizer.chat_templates", names.into());

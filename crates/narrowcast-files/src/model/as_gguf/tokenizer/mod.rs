@@ -9,10 +9,10 @@ use serde_json::value::RawValue;
 
 use self::vocabulary::Vocabulary;
 use super::settings::ModelSettings;
-use super::side_files::{self, SideFiles};
+use super::side_files::SideFiles;
 use super::{beyond, templates};
 use crate::container::gguf::{Fields, Value};
-use crate::{Error, Result};
+use crate::{Error, Result, json};
 
 /// The special tokens by transformers' names, and by GGUF's with its own spelling.
 const SPECIAL: [(&str, &str); 6] = [
@@ -67,7 +67,8 @@ pub fn describe(files: &mut SideFiles, model: &ModelSettings, fields: &mut Field
         special_tokens: files.json("special_tokens_map.json")?,
         model,
     };
-    let values = side_files::contents::<Tokenizer>(&document)?.values(&configs);
+    let tokenizer = serde_json::from_str::<Tokenizer>(document.text()).map_err(json::malformed);
+    let values = tokenizer.and_then(|tokenizer| tokenizer.values(&configs));
     for (key, value) in values.map_err(|error| error.in_file(&document.path))? {
         fields.set(&format!("tokenizer.ggml.{key}"), value);
     }
