@@ -24,7 +24,8 @@ pub(super) struct Formula {
     /// Whether it needs f64 lanes, but most steps have results that f32 holds exactly.
     pub tries_f32: bool,
     pub may_underflow: bool,
-    /// Where a nearest f32 may round otherwise than the exact result, if few results lie there.
+    /// The values at which the nearest f32 may round differently from the exact result. `None` if
+    /// results meet them too often for a test to pay.
     pub turning_points: Option<TurningPoints>,
     /// The least magnitude for which the method's f32 result is not enough, if there is one.
     pub too_large: Option<f32>,
@@ -77,7 +78,7 @@ impl Formula {
             method: Method::Odd,
             // A product that underflows f32 is zero in f16.
             may_underflow: to_bf16,
-            // Those of f16 are so many that a decimal constant meets one in most steps.
+            // f16 has so many turning points that a decimal constant meets one in most steps.
             turning_points: if to_bf16 { Some(TurningPoints::BF16_TIES) } else { None },
             ..Self::CAST
         }

@@ -108,7 +108,7 @@ pub(super) struct TurningPoints {
 }
 
 impl TurningPoints {
-    /// Those of any target of at most 11 bits in a deterministic mode.
+    /// The turning points of any target of at most 11 bits in a deterministic mode.
     pub const SHORT: Self = Self { mask: 0xfff, pattern: 0 };
     pub const BF16_TIES: Self = Self { mask: 0xffff, pattern: 0x8000 };
 }

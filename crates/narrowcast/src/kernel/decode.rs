@@ -86,7 +86,7 @@ impl Decoder {
     }
 }
 
-/// The format of a float in a byte. For other types it is one that is never used.
+/// The format of a float in a byte. Other types get a placeholder that is never used.
 const fn byte_format(dtype: DType) -> Format {
     match dtype.format() {
         Some(format) if format.bits() <= 8 => format,
@@ -208,14 +208,15 @@ decoder!(FromBf16, 16, |simd, _, bytes| {
 });
 
 decoder!(
-    /// In the order that narrowing undoes, for an encoder that is told so.
+    /// Leaves the lanes in the order that narrowing undoes. The encoder must expect that order.
     FromBf16Packed, 16, |simd, _, bytes| widen_bf16(simd, each!(i in 2 => load(simd, bytes, i)))
 );
 
 decoder!(FromF16, 16, |simd, _, bytes| from_f16(simd, bytes));
 
 decoder!(
-    /// e4m3 times 2^-8, which is an f16 with the same exponent and fraction. Sooner than `FromByteFloat`.
+    /// e4m3 times 2^-8, which is an f16 with the same exponent and fraction. This is quicker than
+    /// `FromByteFloat`.
     FromE4M3AsF16, 8, |simd, _, bytes| {
         let (low, high) = load::<S, S::i8s>(simd, bytes, 0).widen();
         let mut codes = [0; 2 * 64];

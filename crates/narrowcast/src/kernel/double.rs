@@ -208,7 +208,7 @@ fn to_integers<S: Simd>(simd: S, kernel: &Kernel<'_>, whole: Doubles<S>) -> [S::
             sum.bitcast::<S::i64s>() & !whole[i].is_nan().to_vector()
         });
     }
-    // From the second of these on, and below the first, a value saturates.
+    // A value saturates if it is below `least`, or at least `beyond`.
     let (least, beyond) = match kernel.encoder.wraps {
         true => (f64::MIN, f64::INFINITY),
         false => (min as f64, max as u64 as f64),
@@ -236,11 +236,11 @@ fn narrow<S: Simd>(simd: S, kernel: &Kernel<'_>, values: Doubles<S>, noise: &[u8
         (target, rounding) => {
             let stochastic = matches!(rounding, Rounding::Stochastic { .. });
             let is_integer = !kernel.source.is_float() && kernel.formula.operation.is_none();
-            // Small integers are turning points all too often.
+            // Integer targets skip this shortcut, as small integers are turning points too often.
             if !stochastic && !is_integer && avoids::<S>(TurningPoints::SHORT, nearest) {
                 return nearest;
             }
-            // Stochastic rounding to bf16 reads f32's last bit, which so cannot be a sticky one.
+            // Stochastic rounding to bf16 reads f32's last bit, so that bit cannot be a sticky one.
             let truncates = stochastic && target == DType::Bf16;
             let sticky = if truncates { 0 } else { DROPPED };
             let short = each!(i in 8 => {

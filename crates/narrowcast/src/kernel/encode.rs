@@ -325,7 +325,7 @@ encoder!([] ToE8M0, Some(8), |simd, encoder, values, _, noise, out| {
             true => Carry::by_noise::<S>([whole, fraction], noise, half),
             false => encoder.carry.round::<S>([whole, fraction, whole]),
         };
-        // The codes of what is negative or not finite are no lower than the limit.
+        // A floor for each code: the code of NaN or infinity for a negative or non-finite value.
         let least = each!(i in 2 => {
             let value = values[2 * half + i];
             let infinite = value.simd_eq(f32::INFINITY).to_vector() & encoder.specials.infinity;

@@ -41,8 +41,8 @@ pub(super) fn is_exact_sum<S: Simd>(a: S::f32s, b: S::f32s, sum: S::f32s) -> S::
     (sum - a).simd_eq(b) & (sum - b).simd_eq(a)
 }
 
-/// Whether no lane is one of the `turning_points`. Each then rounds as any value does that it is the
-/// nearest f32 to.
+/// Whether no lane is one of the `turning_points`. If so, a lane that is the nearest f32 to an
+/// exact result rounds as that result does.
 #[cfg_attr(optimized, inline(always))]
 pub(super) fn avoids<S: Simd>(turning_points: TurningPoints, values: Singles<S>) -> bool {
     let TurningPoints { mask, pattern } = turning_points;

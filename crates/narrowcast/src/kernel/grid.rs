@@ -24,7 +24,7 @@ pub(super) struct Grid {
     lowest: i32,
     /// The fraction bits that f32 has and the format lacks.
     dropped: u32,
-    /// Less a binade's bits, this is the f32 that turns its values into steps.
+    /// Subtracting a binade's bits from this gives the f32 factor that turns its values into steps.
     to_steps: i32,
     /// For `nearest`: what a binade is multiplied by, and the two weights of the dot product.
     rounder: f32,

@@ -21,7 +21,7 @@ impl<'a> BlockNoise<'a> {
     /// For a mode that takes none.
     pub const NONE: Self = Self::Stored(&[]);
 
-    /// Those of the elements from `first` on, and for how many they hold.
+    /// The noise of the elements from `first` on, and how many elements are left in its page.
     pub fn counted(noise: Noise, first: u64) -> (Self, usize) {
         let left = usize::try_from(PAGE - first % PAGE).unwrap_or(usize::MAX);
         (Self::Counted { page: noise.page((first / PAGE) as u32), first: first % PAGE }, left)
@@ -109,7 +109,7 @@ impl<'a, S: Simd> StepNoise<'a, S> {
         pairs.to_bytes().store_slice(&mut buffer.0[vector * S::u8s::LEN..][..S::u8s::LEN]);
     }
 
-    /// [`Noise::pair`] for one vector of counters. The compiler vectorises that one badly here.
+    /// [`Noise::pair`] for one vector of counters. The compiler would vectorise `pair` badly here.
     #[cfg_attr(optimized, inline(always))]
     fn pairs(&self, counters: S::u32s) -> S::u32s {
         let hash = ((counters ^ (counters >> 16)) * Noise::MULTIPLIERS[0]) ^ self.key;

@@ -49,7 +49,7 @@ impl Method {
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Coefficients {
-    /// Says which of the others count.
+    /// Decides which of the other fields are used.
     pub method: Method,
     /// AdamW multiplies the parameter by it. The others add that product to the gradient.
     pub(crate) decay: f32,
@@ -80,7 +80,7 @@ impl Coefficients {
             return [parameter * decay - direction * rate, first, second];
         }
         let mut direction = gradient * sign;
-        // An infinite parameter, as in a mask, must not meet a zero.
+        // Skipped for a zero decay, since an infinite parameter, as in a mask, times zero is NaN.
         if decay != 0.0 {
             direction += parameter * decay;
         }
@@ -200,7 +200,8 @@ fn run<S: Simd, const WIDTH: usize, const N: usize>(
             let mut new = each!(j in 2 => {
                 coefficients.apply::<S, N>(each_array!(i => old[i][j]), gradient[j])
             });
-            // Processors differ in the NaN that they make. One in the state reaches the parameter.
+            // Processors differ in the NaN that they make, so it is replaced. Testing the parameter
+            // is enough, since a NaN in the state reaches it.
             if !S::mask32s::from_vector(pack::unordered::<S>(new[0][0], new[1][0])).all_false() {
                 rarely();
                 let nan = S::f32s::splat(simd, f32::from_bits(Format::F32.nan_code() as u32));

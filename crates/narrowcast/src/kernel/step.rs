@@ -176,7 +176,7 @@ impl Kernel<'_> {
             self.edge(&mut io, widths, first..start.min(first + step));
         }
         if streams && let Some(braid) = Braid::within(end - start, multiple.max(TURN)) {
-            // Each strand needs a part of the distance. A quarter measured best.
+            // The strands advance in turn, so each needs only a part of the prefetch distance.
             let mut part = io.part(widths, start, braid.len());
             part.inputs.iter_mut().for_each(|input| input.ahead /= 4);
             (self.steps.run)(self, &mut part, braid);

@@ -57,7 +57,8 @@ impl CodeTable {
         Self::takes([recipe.source, recipe.target], recipe.rounding, len)
             && recipe.second.is_none_or(|second| !second.operand.is_run())
             && !recipe.addend.is_some_and(Operand::is_run)
-            // Narrower vectors take longer over two whole tables than over a cast.
+            // With vectors under 64 bytes, a plain cast is quicker than looking up two whole
+            // tables.
             && (recipe.isa.vector_bytes() == 64
                 || recipe.target.bits() <= 8
                 || recipe.second.is_some()
@@ -94,8 +95,8 @@ pub(crate) enum ByteFunction {
 }
 
 impl ByteFunction {
-    /// Narrower vectors take longer over two whole tables than over plain f32 arithmetic on pixels.
-    /// That rounds twice, but trying each pixel shows whether it ever does harm.
+    /// With vectors under 64 bytes, plain f32 arithmetic on pixels is quicker than two whole
+    /// tables. It rounds twice, so it is used only if all 256 pixels give the same results.
     pub fn new(recipe: &Recipe) -> Self {
         let (results, twice) = (every_result(recipe), Recipe { rounds_twice: true, ..*recipe });
         let is_quicker =

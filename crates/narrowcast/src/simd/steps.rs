@@ -3,7 +3,7 @@
 
 use super::{Input, LINE, Output, PAGE, PREFETCH, READ_AHEAD, prefetch_ahead};
 
-/// One core gets a third more from memory out of several distant places than out of one.
+/// One core reads memory a third faster from several distant places at once than from one.
 const STRANDS: usize = 5;
 
 /// The elements that a strand is ahead of the one before it, beyond whole pages. Strands at the
@@ -16,7 +16,7 @@ fn strands_help() -> bool {
     {
         use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
         const ZEN_5: u32 = 0x1a;
-        // Asking takes microseconds in a virtual machine.
+        // Cached, because `cpuid` takes microseconds in a virtual machine.
         static FAMILY: AtomicU32 = AtomicU32::new(0);
         if FAMILY.load(Relaxed) == 0 {
             let [vendor, version] = [0, 1].map(std::arch::x86_64::__cpuid);

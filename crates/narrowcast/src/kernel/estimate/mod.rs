@@ -24,7 +24,7 @@ impl<T: Copy + Default> Aligned<T> {
         &mut self.0[start..][..len]
     }
 
-    /// Those values, and some more.
+    /// The values of the last `resized`, followed by some padding.
     fn get(&self) -> &[T] {
         &self.0[self.start()..]
     }

@@ -38,7 +38,7 @@ pub(crate) struct Query {
     /// Multiples of `unit`, and then zeros to the end of a step.
     multiples: Aligned<u8>,
     unit: f64,
-    /// The error of a sum is less than the first times the rows' largest value, plus the second.
+    /// The error of a sum is less than `errors[0]` times the rows' largest value, plus `errors[1]`.
     errors: [f64; 2],
 }
 
@@ -51,7 +51,8 @@ impl Query {
         values: &[f64],
         factor: f64,
     ) -> Self {
-        /// Those of a code's scale, of the vector, of a product, and of adding up and scaling the lanes.
+        /// The roundings of a code's scale, of the vector, of a product, and of adding up and
+        /// scaling the lanes.
         const OTHER_ROUNDINGS: usize = 16;
         let (lanes, size, epsilon) = match (precision, codes.byte_unit()) {
             (Precision::Fine, _) => (Lanes::Doubles, 8, f64::EPSILON),

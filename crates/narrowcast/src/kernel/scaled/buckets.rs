@@ -23,7 +23,7 @@ const RAISED: u8 = 40;
 #[repr(C, align(32))]
 struct Row {
     addends: [u8; 16],
-    /// What all addends are too large by. Two copies make the quickest load.
+    /// A surplus in all addends, which is subtracted afterwards. Two copies make the quickest load.
     excess: [u16; 2],
     scale: f32,
 }
@@ -37,7 +37,7 @@ impl Buckets {
     /// The elements that must share each scale, or a multiple of them.
     pub const RUN: usize = 2 * SCALE_RUN;
 
-    /// Whether they would be right for `recipe`, and worth making for `len` elements.
+    /// Whether buckets would be right for `recipe`, and worth making for `len` elements.
     pub fn serve(recipe: &Recipe, len: usize) -> bool {
         const WORTH_MAKING: usize = 1 << 16;
         len >= WORTH_MAKING

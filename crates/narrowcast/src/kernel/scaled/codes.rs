@@ -23,7 +23,7 @@ pub(crate) struct ScaleFormat {
     fraction_bits: u32,
     max_code: i32,
     nan_code: i32,
-    /// What f32's exponent field has more, at the place of this format's.
+    /// The difference between f32's bias and this format's, at the place of this format's exponent.
     rebias: i32,
     least_subnormal: f32,
     least_normal: f64,
@@ -34,7 +34,8 @@ pub(crate) struct ScaleFormat {
 impl ScaleFormat {
     /// Five steps reach about 1.5 times the scale, where FP4's largest value becomes 4.
     pub const E4M3: Self = Self::of(Format::E4M3, &[-2, -1, 0, 1, 2, 3, 4, 5]);
-    /// Eight steps move the largest i8 by half a unit or more, so that the errors differ afresh.
+    /// Eight steps move the largest i8 by half a unit or more, so that each candidate has other
+    /// errors.
     pub const F16: Self = Self::of(Format::F16, &[0, 8, 16, 24, 32, 40, 48, 56]);
 
     const fn of(format: Format, candidates: &'static [i32]) -> Self {

@@ -17,7 +17,7 @@ pub enum Levels {
         /// The first of them.
         least: i8,
     },
-    /// These.
+    /// Uneven levels, listed in full.
     Table(&'static [i8; 16]),
 }
 

@@ -5,14 +5,14 @@ use narrowcast_core::{Format, Mode};
 use crate::dtype::DType;
 use crate::simd::{Isa, dispatch};
 
-/// The largest element that may stand beside a scale.
+/// The largest element that still decodes to a finite value under a given scale.
 #[derive(Clone, Copy)]
 pub(crate) struct ElementLimit {
     source: Format,
     pub(super) element: DType,
     pub(super) largest: f32,
     global: f64,
-    /// With a scale up to this, every element may.
+    /// A scale up to this limits no element.
     pub(super) safe_scale: f32,
 }
 
@@ -35,7 +35,7 @@ impl ElementLimit {
         self.applies(f32::from_bits(largest))
     }
 
-    /// Beside NaN, the limit is zero.
+    /// The limit under `scale`. It is zero if that is NaN.
     #[inline(never)]
     pub fn beside(self, scale: f32) -> f32 {
         let format = self.element.format();

@@ -15,8 +15,8 @@ use crate::simd::{Isa, dispatch, each, rarely};
 /// The most elements of a group.
 const WIDEST: usize = 32;
 
-/// Fills `values` with the magnitudes of the elements in `bytes`, and then zeros. Of groups of `width`,
-/// each vector gets one magnitude from each of as many as it has lanes. `widen` casts them to f32.
+/// Fills `values` with the magnitudes of the elements in `bytes`, and then zeros. Each lane gets
+/// one group of `width` elements. `widen` casts them to f32.
 pub(crate) fn transpose_groups(widen: &Kernel<'_>, width: usize, bytes: &[u8], values: &mut [f32]) {
     let count = widen.source.count(bytes.len());
     widen.run_cached(count, bytes, BlockNoise::NONE, bytemuck::cast_slice_mut(values));
@@ -54,7 +54,7 @@ pub(crate) fn transpose_weights(
 pub(crate) enum Elements<'a> {
     /// The nearest values of their format.
     Nearest,
-    /// These, transposed.
+    /// The given elements, transposed like the values.
     Given(&'a [f32]),
 }
 

@@ -18,8 +18,8 @@ use crate::simd::{Input, Output, Width, each, load, pack};
 pub(crate) struct Thresholds([[i16; 8]; 256]);
 
 impl Thresholds {
-    /// Whether they would be right for a recipe that divides by scales of `scale_dtype`, and worth
-    /// making for `len` elements.
+    /// Whether thresholds would be right for a recipe that divides by scales of `scale_dtype`, and
+    /// worth making for `len` elements.
     pub fn serve(recipe: &Recipe, scale_dtype: DType, len: usize) -> bool {
         const WORTH_MAKING: usize = 1 << 17;
         len >= WORTH_MAKING

@@ -182,7 +182,7 @@ fn sum_rows<S: Simd, T: Terms>(simd: S, adder: &Adder, rows: Rows<'_>, partials:
     let (step, widths) = (S::u8s::LEN, T::widths(adder));
     let whole = rows.terms - rows.terms % step;
     let (nothing, lanes) = (S::f64s::splat(simd, -0.0), S::f64s::from_fn(simd, |lane| lane as f64));
-    // AMD's adders are busy with widening, so the multipliers add.
+    // On AMD the adders are busy with widening, so sums use the multipliers: `x * 1 + sum`.
     let one = S::f64s::splat(simd, std::hint::black_box(1.0));
     for row in 0..rows.count {
         let inputs = rows.row(row);

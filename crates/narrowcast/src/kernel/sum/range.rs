@@ -14,7 +14,7 @@ const PRECISION: i32 = f64::MANTISSA_DIGITS as i32;
 #[derive(Clone, Copy)]
 pub(crate) enum Accuracy {
     Exact,
-    /// Closer than half of this.
+    /// The error is less than half of this.
     Within(f64),
     Unknown,
 }
@@ -34,7 +34,8 @@ pub(super) fn is_always_exact(term: Bounds, terms: usize) -> bool {
 pub(super) struct Ranges {
     /// The bits of a key that follow its exponent.
     fraction_bits: u32,
-    /// What takes a key's exponent to that of a power of two above the term, and of one that divides it.
+    /// Added to a key's exponent, these give the exponents of a power of two above the term, and of
+    /// one that divides it.
     offsets: [i32; 2],
     /// Every term is a multiple of two to this power.
     lowest: i32,
@@ -61,7 +62,8 @@ impl Ranges {
         Self { fraction_bits, offsets, lowest: term.lowest, multiplies_in_f32: false }
     }
 
-    /// That of a sum of `terms` terms with these extreme `keys`, in chains of `depth` additions.
+    /// The accuracy of a sum of `terms` terms with these extreme `keys`, in chains of `depth`
+    /// additions.
     #[inline]
     pub fn accuracy(self, keys: [u16; 2], terms: usize, depth: usize) -> Accuracy {
         const F32: Bounds = Bounds::of_format(Format::F32);

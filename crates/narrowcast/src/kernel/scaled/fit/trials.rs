@@ -24,7 +24,8 @@ impl Trials {
         Self { ends: Vec::new(), repeats: 0, unit_slacks: &[0.0], neighbours: NEAREST };
 
     pub fn new(levels: Levels, has_offsets: bool) -> Self {
-        /// Its multiples spread evenly over any interval, however many there are.
+        /// The golden ratio less one. Its multiples spread evenly over an interval, however many
+        /// there are.
         const GOLDEN: f32 = 0.618;
         // An extreme is put this many levels beyond the end of the levels, or short of it.
         let (count, [short, beyond]) = match (levels, has_offsets) {
