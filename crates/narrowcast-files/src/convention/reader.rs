@@ -15,6 +15,7 @@ use crate::tile::Tile;
 pub struct Reader {
     arrays: Arrays,
     values: Vec<u8>,
+    transposed: Vec<u8>,
     rearranged: Vec<u8>,
 }
 
@@ -46,10 +47,10 @@ impl Reader {
             let bytes = &self.rearranged[..bytes_of(dtype, tile.len())];
             return Ok(View::from_bytes(bytes, dtype, &tile.shape)?);
         }
-        let Self { arrays, values, .. } = self;
+        let Self { arrays, values, transposed, .. } = self;
         let dtype = if let Some(scaling) = &weight.scaling {
             let bytes = grown(values, bytes_of(widest, tile.len()))?;
-            decode(arrays, (&weight.data, scaling), tile, isa, (widest, bytes))?;
+            decode((arrays, transposed), (&weight.data, scaling), tile, isa, (widest, bytes))?;
             widest
         } else {
             let view = arrays.files.read(&weight.data, tile, &mut arrays.codes)?;
@@ -103,26 +104,41 @@ impl Reader {
 }
 
 fn decode(
-    arrays: &mut Arrays,
+    (arrays, spare): (&mut Arrays, &mut Vec<u8>),
     (data, scaling): (&Stored, &Scaling),
     tile: &Tile,
     isa: Isa,
     (dtype, mut values): (DType, &mut [u8]),
 ) -> Result<()> {
     let rank = tile.shape.len();
-    for mut piece in scaling.pieces(tile) {
+    for piece in scaling.pieces(tile) {
         let bytes = values.split_off_mut(..bytes_of(dtype, piece.len()));
         let first_axis = if scaling.is_stack() { rank - 2 } else { 0 };
         let bytes = bytes.expect("the pieces make up the tile");
         let mut target = ViewMut::from_bytes(bytes, dtype, &piece.shape[first_axis..])?;
         if scaling.arrangement.is_transposed {
-            (piece, target) = (piece.transposed(), target.transpose(rank - 2, rank - 1)?);
+            // A copy transposes square by square. Dequantizing would scatter each row over the cache.
+            let piece = piece.transposed();
+            let mut rows = scratch(spare, dtype, &piece.shape[first_axis..])?;
+            decode_piece(arrays, (data, scaling), &piece, isa, &mut rows)?;
+            target.transpose(rank - 2, rank - 1)?.copy_from(&rows)?;
+        } else {
+            decode_piece(arrays, (data, scaling), &piece, isa, &mut target)?;
         }
-        arrays.read(data, scaling, &piece, isa)?;
-        let global = arrays.global_scale(scaling, piece.origin.first().copied().unwrap_or(0))?;
-        let job = Dequantize::new(scaling.scheme).threads(1).isa(isa);
-        let [codes, scales] = arrays.views(scaling, target.shape())?;
-        global.into_iter().fold(job, Dequantize::global_scale).run(&codes, &scales, &mut target)?;
     }
     Ok(())
+}
+
+fn decode_piece(
+    arrays: &mut Arrays,
+    (data, scaling): (&Stored, &Scaling),
+    piece: &Tile,
+    isa: Isa,
+    target: &mut ViewMut<'_>,
+) -> Result<()> {
+    arrays.read(data, scaling, piece, isa)?;
+    let global = arrays.global_scale(scaling, piece.origin.first().copied().unwrap_or(0))?;
+    let job = Dequantize::new(scaling.scheme).threads(1).isa(isa);
+    let [codes, scales] = arrays.views(scaling, target.shape())?;
+    Ok(global.into_iter().fold(job, Dequantize::global_scale).run(&codes, &scales, target)?)
 }
