@@ -183,28 +183,40 @@ fn in_words<S: Simd, const KIND: CodeKind>(
     0
 }
 
-/// Calls `add` with the values of each step of `row`, and `size` bytes of `multiples` for each. For the
-/// kind `OTHER`, it raises `largest` to the bits of their magnitudes.
+/// Sums each row in four vectors of type `V`. `add` gets those, a step's values and its multiples. For
+/// the kind `OTHER`, this returns the bits of the largest magnitude.
 #[cfg_attr(optimized, inline(always))]
-fn for_each_step<S: Simd, const KIND: CodeKind>(
-    (rows, row): (&CodedRows<'_>, usize),
-    (multiples, size): (&[u8], usize),
-    largest: &mut S::i32s,
-    mut add: impl FnMut(Singles<S>, &[u8]),
-) {
-    let (simd, step, mut row) = (largest.token(), S::u8s::LEN, rows.row(row));
+fn in_floats<S: Simd, V: SimdFloat<S, Element: Into<f64> + From<f32>>, const KIND: CodeKind>(
+    simd: S,
+    rows: CodedRows<'_>,
+    multiples: &[u8],
+    sums: &mut [f64],
+    add: impl Fn([V; 4], Singles<S>, &[u8]) -> [V; 4],
+) -> u32 {
+    let (step, size) = (S::u8s::LEN, size_of::<V::Element>());
     let multiples = &multiples[..size * rows.columns.next_multiple_of(step)];
-    for (index, multiples) in multiples.chunks_exact(size * step).enumerate() {
-        let mut values = row.next::<S, KIND>(simd);
-        if rows.scales_per_row > 0 {
-            values = row.scaled::<S>(values, index * step);
-        }
-        if KIND == OTHER {
-            let [a, b, c, d] = each!(i in 4 => values[i].abs().bitcast::<S::i32s>());
-            *largest = largest.max(a.max(b).max(c.max(d)));
-        }
-        add(values, multiples);
-    }
+    let mut largest = S::i32s::splat(simd, 0);
+    for_each_row(
+        simd,
+        sums,
+        #[inline(always)]
+        |row| {
+            let (mut row, mut sums) = (rows.row(row), [V::splat(simd, 0.0.into()); 4]);
+            for (index, multiples) in multiples.chunks_exact(size * step).enumerate() {
+                let mut values = row.next::<S, KIND>(simd);
+                if rows.scales_per_row > 0 {
+                    values = row.scaled::<S>(values, index * step);
+                }
+                if KIND == OTHER {
+                    let [a, b, c, d] = each!(i in 4 => values[i].abs().bitcast::<S::i32s>());
+                    largest = largest.max(a.max(b).max(c.max(d)));
+                }
+                sums = add(sums, values, multiples);
+            }
+            (sums[0] + sums[1]) + (sums[2] + sums[3])
+        },
+    );
+    largest.reduce_max().cast_unsigned()
 }
 
 #[cfg_attr(optimized, inline(always))]
@@ -214,26 +226,14 @@ fn in_singles<S: Simd, const KIND: CodeKind>(
     multiples: &[u8],
     sums: &mut [f64],
 ) -> u32 {
-    let mut largest = S::i32s::splat(simd, 0);
-    for_each_row(
+    in_floats::<S, S::f32s, KIND>(
         simd,
+        rows,
+        multiples,
         sums,
         #[inline(always)]
-        |row| {
-            let mut sums = [S::f32s::splat(simd, 0.0); 4];
-            for_each_step::<S, KIND>(
-                (&rows, row),
-                (multiples, 4),
-                &mut largest,
-                #[inline(always)]
-                |values, multiples| {
-                    sums = each!(i in 4 => values[i].mul_add(load::<S, S::f32s>(simd, multiples, i), sums[i]));
-                },
-            );
-            (sums[0] + sums[1]) + (sums[2] + sums[3])
-        },
-    );
-    largest.reduce_max().cast_unsigned()
+        |sums, values, multiples| each!(i in 4 => values[i].mul_add(load::<S, S::f32s>(simd, multiples, i), sums[i])),
+    )
 }
 
 #[cfg_attr(optimized, inline(always))]
@@ -243,28 +243,18 @@ fn in_doubles<S: Simd, const KIND: CodeKind>(
     multiples: &[u8],
     sums: &mut [f64],
 ) -> u32 {
-    let mut largest = S::i32s::splat(simd, 0);
-    for_each_row(
+    in_floats::<S, S::f64s, KIND>(
         simd,
+        rows,
+        multiples,
         sums,
         #[inline(always)]
-        |row| {
-            let mut sums = [S::f64s::splat(simd, 0.0); 4];
-            for_each_step::<S, KIND>(
-                (&rows, row),
-                (multiples, 8),
-                &mut largest,
-                #[inline(always)]
-                |values, multiples| {
-                    sums = each!(i in 4 => {
-                        let (low, high) = values[i].widen();
-                        let [a, b]: [S::f64s; 2] = each!(half in 2 => load(simd, multiples, 2 * i + half));
-                        high.mul_add(b, low.mul_add(a, sums[i]))
-                    });
-                },
-            );
-            (sums[0] + sums[1]) + (sums[2] + sums[3])
+        |sums, values, multiples| {
+            each!(i in 4 => {
+                let (low, high) = values[i].widen();
+                let [a, b]: [S::f64s; 2] = each!(half in 2 => load(simd, multiples, 2 * i + half));
+                high.mul_add(b, low.mul_add(a, sums[i]))
+            })
         },
-    );
-    largest.reduce_max().cast_unsigned()
+    )
 }
