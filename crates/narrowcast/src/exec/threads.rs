@@ -80,14 +80,17 @@ pub(super) fn in_order<T: Send, R: Send>(
         let results = Mutex::new(Vec::new());
         pool::together(workers, &|is_caller| {
             let next = || tasks.lock().unwrap_or_else(PoisonError::into_inner).next();
-            let done: Vec<_> = std::iter::from_fn(next)
-                .map(|(order, task)| (order, work(task, is_caller)))
-                .collect();
-            results.lock().unwrap_or_else(PoisonError::into_inner).extend(done);
+            while let Some((order, task)) = next() {
+                let result = work(task, is_caller);
+                let mut results = results.lock().unwrap_or_else(PoisonError::into_inner);
+                if results.len() <= order {
+                    results.resize_with(order + 1, || None);
+                }
+                results[order] = Some(result);
+            }
         });
-        let mut results = results.into_inner().unwrap_or_else(PoisonError::into_inner);
-        results.sort_unstable_by_key(|&(order, _)| order);
-        return results.into_iter().map(|(_, result)| result).for_each(collect);
+        let results = results.into_inner().unwrap_or_else(PoisonError::into_inner);
+        return results.into_iter().flatten().for_each(collect);
     }
     let _ = workers;
     tasks.map(|task| work(task, true)).for_each(collect);

@@ -8,7 +8,8 @@ use narrowcast_core::{Format, Mode};
 use super::{Operand, SCALE_RUN};
 use crate::dtype::DType;
 use crate::simd::{
-    Input, Singles, Width, each, load, load_half, look_up_bytes, look_up_nibbles, pack, widen_f16,
+    Input, Singles, Width, each, load, load_half, look_up_bytes, look_up_nibbles, pack,
+    surely_converts_f16, widen_f16,
 };
 
 /// How to read one operand.
@@ -203,7 +204,7 @@ decoder!(FromConstant, 0, |simd, decoder, _bytes| [S::f32s::splat(simd, decoder.
 decoder!(FromF32, 32, |simd, _, bytes| each!(i in 4 => load(simd, bytes, i)));
 
 decoder!(FromBf16, 16, |simd, _, bytes| {
-    let words = integers::<S, u16>(simd, bytes);
+    let words = u16::widened(simd, bytes);
     each!(i in 4 => (words[i] << 16).bitcast())
 });
 
@@ -233,6 +234,7 @@ decoder!(
 fn from_f16<S: Simd>(simd: S, bytes: &[u8]) -> Singles<S> {
     let [[a, b], [c, d]] = each!(i in 2 => match widen_f16(simd, &bytes[i * S::u8s::LEN..]) {
         Some(pair) => pair,
+        None if const { surely_converts_f16::<S>() } => unreachable!(),
         None => {
             let (low, high) = load::<S, S::u16s>(simd, bytes, i).widen();
             [f16_in_software::<S>(low), f16_in_software::<S>(high)]
@@ -249,32 +251,39 @@ decoder!(FromByteFloat, 8, |simd, decoder, bytes| {
 /// An integer of 8 or 16 bits.
 pub(super) struct FromInteger<T>(PhantomData<T>);
 
-impl<T: bytemuck::Pod + Into<i32>> Decode for FromInteger<T> {
+impl<T: SmallInteger> Decode for FromInteger<T> {
     const BITS: Option<usize> = Some(8 * size_of::<T>());
 
     #[cfg_attr(optimized, inline(always))]
     fn load<S: Simd>(simd: S, _: &Decoder, input: Input<'_>) -> Singles<S> {
-        let lanes = integers::<S, T>(simd, input.step::<S>(8 * size_of::<T>()));
+        let lanes = T::widened(simd, input.step::<S>(8 * size_of::<T>()));
         each!(i in 4 => lanes[i].to_float())
     }
 }
 
-/// A step of `T` in 32-bit lanes. Each loop becomes one widening load.
-#[cfg_attr(optimized, inline(always))]
-pub(super) fn integers<S: Simd, T: bytemuck::Pod + Into<i32>>(
-    simd: S,
-    bytes: &[u8],
-) -> [S::i32s; 4] {
-    let size = size_of::<T>();
-    each!(i in 4 => {
-        let bytes = &bytes[i * S::i32s::LEN * size..][..S::i32s::LEN * size];
-        let mut lanes = S::i32s::splat(simd, 0);
-        for (lane, bytes) in lanes.as_mut_slice().iter_mut().zip(bytes.chunks_exact(size)) {
-            *lane = bytemuck::pod_read_unaligned::<T>(bytes).into();
-        }
-        lanes
-    })
+/// An integer of 8 or 16 bits.
+pub(super) trait SmallInteger {
+    /// A step of them in 32-bit lanes.
+    fn widened<S: Simd>(simd: S, bytes: &[u8]) -> [S::i32s; 4];
 }
+
+macro_rules! small_integer {
+    ($type:ty, $words:ident, |$simd:ident, $bytes:ident| $load:expr) => {
+        impl SmallInteger for $type {
+            #[cfg_attr(optimized, inline(always))]
+            fn widened<S: Simd>($simd: S, $bytes: &[u8]) -> [S::i32s; 4] {
+                let [low, high]: [S::$words; 2] = $load;
+                let ((a, b), (c, d)) = (low.widen(), high.widen());
+                [a.bitcast(), b.bitcast(), c.bitcast(), d.bitcast()]
+            }
+        }
+    };
+}
+
+small_integer!(u8, u16s, |simd, bytes| load::<S, S::u8s>(simd, bytes, 0).widen().into());
+small_integer!(i8, i16s, |simd, bytes| load::<S, S::i8s>(simd, bytes, 0).widen().into());
+small_integer!(u16, u16s, |simd, bytes| each!(i in 2 => load(simd, bytes, i)));
+small_integer!(i16, i16s, |simd, bytes| each!(i in 2 => load(simd, bytes, i)));
 
 /// A step of packed FP4 codes, one to a byte.
 #[cfg_attr(optimized, inline(always))]
@@ -307,12 +316,13 @@ fn f16_in_software<S: Simd>(codes: S::u32s) -> S::f32s {
     const ADDED: u32 = Format::F32.fraction_bits() - F16.fraction_bits();
     const REBIAS: i32 = (Format::F32.bias() - F16.bias()) << Format::F32.fraction_bits();
     const TINY: f32 = F16.decode(1) as f32;
+    const LARGEST: i32 = F16.max_code() as i32;
+    const QUIET: i32 = Format::F32.nan_code() as i32;
     let magnitude = (codes & F16.magnitude_mask() as u32).cast_signed();
     let normal = (magnitude << ADDED) + REBIAS;
     // A second rebias takes f16's last exponent to f32's.
-    let normal = magnitude.simd_gt(F16.max_code() as i32).select(normal + REBIAS, normal);
-    let quiet =
-        magnitude.simd_gt(F16.max_code() as i32 + 1).to_vector() & Format::F32.nan_code() as i32;
+    let normal = magnitude.simd_gt(LARGEST).select(normal + REBIAS, normal);
+    let quiet = magnitude.simd_gt(LARGEST + 1).to_vector() & QUIET;
     let subnormal = (magnitude.to_float::<S::f32s>() * TINY).to_bits();
     let is_normal = magnitude.simd_gt(F16.fraction_mask() as i32);
     let sign = (codes & F16.sign_mask() as u32) << 16;

@@ -97,7 +97,7 @@ fn results<S: Simd>(simd: S, kernel: &Kernel<'_>, inputs: Inputs<'_>) -> Doubles
         if kernel.encoder.wraps && formula.method != Method::NearestDouble {
             values = keep_low_bits::<S>(operation, sides, values);
         }
-        let (zeros, nan) = (formula.sign_zeros(values, sides), Format::F64.nan_code());
+        let (zeros, nan) = (formula.sign_zeros(values, sides), const { Format::F64.nan_code() });
         values = each!(i in 8 => zeros[i].is_nan().select(S::u64s::splat(simd, nan).bitcast(), zeros[i]));
     }
     values
@@ -192,7 +192,7 @@ fn round_long<S: Simd>(simd: S, kernel: &Kernel<'_>, bytes: &[u8], noise: &[u8])
 fn limit_specials<S: Simd>(simd: S, values: Doubles<S>, saturates: bool) -> Doubles<S> {
     let limit = S::f64s::splat(simd, if saturates { f64::MAX } else { f64::INFINITY });
     each!(i in 8 => {
-        let quiet = S::f64s::from_bits(values[i].to_bits() | Format::F64.nan_code());
+        let quiet = S::f64s::from_bits(values[i].to_bits() | const { Format::F64.nan_code() });
         values[i].is_nan().select(quiet, values[i].min(limit).max(-limit))
     })
 }
@@ -288,7 +288,7 @@ fn any<S: Simd>([a, b, c, d, e, f, g, h]: [S::mask64s; 8]) -> bool {
 #[inline(always)]
 fn finite_limits(rounding: Rounding) -> [f64; 2] {
     let limits = raw::Encoder::new(Format::F32, rounding, false).finite_limits;
-    each!(i in 2 => if limits[i] == Format::F32.max_code() { f32::MAX.into() } else { f64::INFINITY })
+    each!(i in 2 => if limits[i] == const { Format::F32.max_code() } { f32::MAX.into() } else { f64::INFINITY })
 }
 
 /// Replaces each result whose low bits f64 may have lost by a small one that wraps to the same.

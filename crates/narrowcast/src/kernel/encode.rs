@@ -6,7 +6,9 @@ use narrowcast_core::{Format, Rounding};
 use super::encoder::{Encoder, Kind};
 use super::integer::{ROUNDS_TO_INTEGER, store_low_bits};
 use super::round::{Carry, lower, pair, saturated, upper, whole_singles};
-use crate::simd::{Output, Singles, Width, each, narrow_f16, pack, rarely};
+use crate::simd::{
+    Output, Singles, Width, each, f16_mode, narrow_f16, pack, rarely, surely_converts_f16,
+};
 
 const FRACTION: u32 = Format::F32.fraction_bits();
 
@@ -144,8 +146,8 @@ encoder!([] ToInteger, None, |simd, encoder, mut values, numbers, noise, out| {
 
 /// Steps 16-bit infinities back to the largest finite value.
 #[cfg_attr(optimized, inline(always))]
-fn saturate<S: Simd>(codes: [S::i16s; 2], format: Format) -> [S::i16s; 2] {
-    let infinity = format.max_code() as i16 + 1;
+fn saturate<S: Simd>(codes: [S::i16s; 2], largest: u64) -> [S::i16s; 2] {
+    let infinity = largest as i16 + 1;
     each!(half in 2 => codes[half] + (codes[half] & i16::MAX).simd_eq(infinity).to_vector())
 }
 
@@ -169,7 +171,7 @@ encoder!([const NEAREST: bool, const PACKED: bool] ToBf16<NEAREST, PACKED>, Some
     }
     if encoder.saturates {
         rarely();
-        codes = saturate::<S>(codes, Format::BF16);
+        codes = saturate::<S>(codes, const { Format::BF16.max_code() });
     }
     out.store(simd, if PACKED { codes } else { each!(half in 2 => pack::words_to_memory::<S>(codes[half])) });
 });
@@ -186,25 +188,25 @@ impl<const NEAREST: bool> ToF16<NEAREST> {
     ) -> Option<[S::u16s; 2]> {
         macro_rules! narrow {
             ($values:expr, $mode:ident) => {
-                each!(half in 2 => narrow_f16(simd, pair($values, half), Rounding::$mode)?)
+                each!(half in 2 => narrow_f16::<S, { f16_mode::$mode }>(simd, pair($values, half))?)
             };
         }
         if NEAREST {
-            return Some(narrow!(values, NearestEven));
+            return Some(narrow!(values, NEAREST_EVEN));
         }
         Some(match rounding {
-            Rounding::TowardZero => narrow!(values, TowardZero),
-            Rounding::Up => narrow!(values, Up),
-            Rounding::Down => narrow!(values, Down),
+            Rounding::TowardZero => narrow!(values, TOWARD_ZERO),
+            Rounding::Up => narrow!(values, UP),
+            Rounding::Down => narrow!(values, DOWN),
             Rounding::NearestAway => {
                 let nudged = each!(i in 4 => {
                     let nudged = nudge::<S>(values[i]);
                     nudged.is_nan().select(values[i], nudged)
                 });
-                narrow!(nudged, NearestEven)
+                narrow!(nudged, NEAREST_EVEN)
             }
             Rounding::Odd => {
-                let (below, above) = (narrow!(values, Down), narrow!(values, Up));
+                let (below, above) = (narrow!(values, DOWN), narrow!(values, UP));
                 each!(half in 2 => (below[half] & 1).simd_eq(0).select(above[half], below[half]))
             }
             _ => return None,
@@ -239,11 +241,12 @@ impl<const NEAREST: bool> ToF16<NEAREST> {
 encoder!([const NEAREST: bool] ToF16<NEAREST>, Some(16), |simd, encoder, values, _, noise, out| {
     let mut codes = match Self::in_hardware(simd, values, encoder.rounding) {
         Some(codes) => each!(half in 2 => codes[half].cast_signed()),
+        None if const { NEAREST && surely_converts_f16::<S>() } => unreachable!(),
         None => Self::in_software(simd, encoder, values, noise),
     };
     if encoder.saturates {
         rarely();
-        codes = saturate::<S>(codes, Format::F16);
+        codes = saturate::<S>(codes, const { Format::F16.max_code() });
     }
     out.store(simd, codes);
 });

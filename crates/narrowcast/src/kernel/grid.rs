@@ -6,7 +6,7 @@
 use fearless_simd::prelude::*;
 use narrowcast_core::{Format, Rounding};
 
-use super::decode::integers;
+use super::decode::SmallInteger;
 use super::round::{pair, saturated, to_whole};
 use crate::simd::{Singles, each};
 
@@ -100,8 +100,7 @@ impl Grid {
         }
         let whole = match rounding {
             Rounding::Stochastic { .. } => {
-                let (steps, noise) =
-                    (steps!(16), integers::<S, u16>(simd, &noise[..2 * S::u8s::LEN]));
+                let (steps, noise) = (steps!(16), u16::widened(simd, &noise[..2 * S::u8s::LEN]));
                 each!(i in 4 => (steps[i].abs().to_int::<S::i32s>() + noise[i]) >> 16)
             }
             Rounding::Odd => {

@@ -204,7 +204,7 @@ fn run<S: Simd, const WIDTH: usize, const N: usize>(
             // is enough, since a NaN in the state reaches it.
             if !S::mask32s::from_vector(pack::unordered::<S>(new[0][0], new[1][0])).all_false() {
                 rarely();
-                let nan = S::f32s::splat(simd, f32::from_bits(Format::F32.nan_code() as u32));
+                let nan = S::f32s::splat(simd, f32::from_bits(const { Format::F32.nan_code() } as u32));
                 new = each!(j in 2 => each_array!(i => new[j][i].is_nan().select(nan, new[j][i])));
             }
             each_array!(i => if i < N {

@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 use narrowcast_core::Rounding;
 use narrowcast_core::raw::Bias;
 
-use super::decode::integers;
+use super::decode::SmallInteger;
 use crate::simd::{Doubles, Singles, each, load, pack};
 
 /// Rounds 16-bit whole parts by their 16-bit fractions, whose carry rounds them up.
@@ -103,7 +103,7 @@ fn to_whole_by<S: Simd, V: SimdFloat<S, Element: From<f32>>, const N: usize>(
 /// The least fraction that each element's noise carries.
 #[cfg_attr(optimized, inline(always))]
 fn thresholds<S: Simd>(simd: S, noise: &[u8]) -> Singles<S> {
-    let noise = integers::<S, u16>(simd, &noise[..2 * S::u8s::LEN]);
+    let noise = u16::widened(simd, &noise[..2 * S::u8s::LEN]);
     each!(i in 4 => noise[i].to_float::<S::f32s>().mul_add(-1.0 / 65536.0, 1.0))
 }
 

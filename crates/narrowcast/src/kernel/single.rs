@@ -130,7 +130,7 @@ pub(super) fn make_nan_canonical<S: Simd>(simd: S, values: &mut Singles<S>) -> b
     let numbers = no_nan::<S>(*values);
     if !numbers {
         rarely();
-        let nan = S::u32s::splat(simd, Format::F32.nan_code() as u32);
+        let nan = S::u32s::splat(simd, const { Format::F32.nan_code() } as u32);
         *values = each!(i in 4 => values[i].is_nan().select(nan, values[i].to_bits()).bitcast());
     }
     numbers
@@ -142,6 +142,9 @@ pub(super) struct FixedCast<D, E, const STOCHASTIC: bool = false>(PhantomData<(D
 
 impl<D: Decode, E: Encode, const STOCHASTIC: bool> Step for FixedCast<D, E, STOCHASTIC> {
     const TAKES_NOISE: bool = STOCHASTIC;
+    // Between f32 and a 16-bit float.
+    const IS_SHORT: bool =
+        !STOCHASTIC && matches!((D::BITS, E::BITS), (Some(32), Some(16)) | (Some(16), Some(32)));
 
     #[inline(always)]
     fn widths(kernel: &Kernel<'_>) -> Widths {

@@ -53,6 +53,8 @@ pub(super) trait Step {
     const TAKES_NOISE: bool = false;
     /// Whether it has too many constants to keep in registers. They are then read as needed.
     const IS_GENERAL: bool = false;
+    /// Whether a step is so short that choosing the kind of stores in each would show.
+    const IS_SHORT: bool = false;
 
     fn widths(kernel: &Kernel<'_>) -> Widths;
 
@@ -80,18 +82,28 @@ impl Loop {
 }
 
 pub(super) fn run<K: Step>(kernel: &Kernel<'_>, io: &mut Io<'_>, braid: Braid) {
-    dispatch!(kernel.isa, simd => steps::<_, K>(simd, kernel, io, braid));
+    dispatch!(kernel.isa, simd => if K::IS_SHORT && io.output.stores() == Stores::Cached {
+        steps::<_, K, true>(simd, kernel, io, braid);
+    } else {
+        steps::<_, K, false>(simd, kernel, io, braid);
+    });
 }
 
 #[cfg_attr(optimized, inline(always))]
-fn steps<S: Simd, K: Step>(simd: S, kernel: &Kernel<'_>, io: &mut Io<'_>, braid: Braid) {
+fn steps<S: Simd, K: Step, const CACHED: bool>(
+    simd: S,
+    kernel: &Kernel<'_>,
+    io: &mut Io<'_>,
+    braid: Braid,
+) {
     // No store can alias a copy, so its constants are loaded before the loop.
     let copy = *kernel;
     let widths = K::widths(kernel);
     let stochastic = K::TAKES_NOISE && matches!(kernel.rounding, Rounding::Stochastic { .. });
     let (noise, mut buffer) = (StepNoise::new(simd, io.noise), StepBuffer::EMPTY);
+    let output = io.output.part(0, io.output.bytes().len());
     for_each_step(
-        (io.inputs, io.output.part(0, io.output.bytes().len())),
+        (io.inputs, if CACHED { Output::cached(output.into_bytes()) } else { output }),
         (widths.inputs, widths.output),
         [io.count, S::u8s::LEN],
         braid,

@@ -17,9 +17,11 @@ pub(crate) fn neighbours<S: Simd, const PRODUCT: bool>(
     b: S::f32s,
 ) -> Option<[S::f32s; 2]> {
     #[cfg(target_arch = "x86_64")]
-    if let fearless_simd::Level::Avx512(token) = a.token().level() {
+    if const { has_directed_rounding::<S>() }
+        && let fearless_simd::Level::Avx512(token) = a.token().level()
+    {
         use super::register::{from_register, register};
-        let both = avx512::<PRODUCT>(token, register(a.as_slice()), register(b.as_slice()));
+        let both = avx512::<PRODUCT>(token, register(a), register(b));
         return Some(super::each!(i in 2 => from_register(a.token(), both[i])));
     }
     let _ = (a, b);

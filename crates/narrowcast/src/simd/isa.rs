@@ -31,6 +31,20 @@ pub(crate) enum Token {
     Neon(fearless_simd::aarch64::Neon),
 }
 
+/// What `scalar` runs on. Every x86-64 processor has SSE2, which compiles in a third of the time of
+/// the loops over single lanes that other processors get.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+pub(crate) fn baseline() -> fearless_simd::x86::Sse2 {
+    fearless_simd::Level::baseline().as_sse2().expect("x86-64 has SSE2")
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+#[inline(always)]
+pub(crate) fn baseline() -> fearless_simd::Fallback {
+    fearless_simd::Fallback::new()
+}
+
 /// Compiles `$body` for each instruction set and runs the one for `$isa`. Whatever the body calls
 /// must be `#[inline(always)]`. It captures by value, so that no store can alias its constants.
 macro_rules! dispatch {
@@ -38,7 +52,7 @@ macro_rules! dispatch {
         #[allow(unused_imports, reason = "this module has it in scope")]
         use $crate::simd::dispatch;
         match $isa.0 {
-            $crate::simd::Token::Scalar => dispatch!(@on fearless_simd::Fallback::new(), $simd, $body),
+            $crate::simd::Token::Scalar => dispatch!(@on $crate::simd::baseline(), $simd, $body),
             #[cfg(target_arch = "x86_64")]
             $crate::simd::Token::Avx2(token) => dispatch!(@on token, $simd, $body),
             #[cfg(target_arch = "x86_64")]

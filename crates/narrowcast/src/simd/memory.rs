@@ -12,7 +12,21 @@ pub(crate) const PAGE: usize = 4096;
 /// Vector number `index` of `bytes`, at any alignment.
 #[cfg_attr(optimized, inline(always))]
 pub(crate) fn load<S: Simd, V: Bytes<Bytes = S::u8s>>(simd: S, bytes: &[u8], index: usize) -> V {
-    V::from_bytes(S::u8s::from_slice(simd, &bytes[index * S::u8s::LEN..][..S::u8s::LEN]))
+    let start = index.wrapping_mul(S::u8s::LEN);
+    // SAFETY: the slice is as long as a vector.
+    unsafe { read(simd, bytes[start..][..S::u8s::LEN].as_ptr()) }
+}
+
+/// This is inlined thousands of times, and `from_slice` would take far longer to compile.
+///
+/// # Safety
+///
+/// As many bytes as a vector has are readable at `address`, and initialised.
+#[cfg_attr(optimized, inline(always))]
+pub(super) unsafe fn read<S: Simd, V: Bytes<Bytes = S::u8s>>(_: S, address: *const u8) -> V {
+    const { assert!(size_of::<S::u8s>() == S::u8s::LEN) };
+    // SAFETY: a vector is only its bytes and an empty token, and the caller has such a token.
+    V::from_bytes(unsafe { address.cast::<S::u8s>().read_unaligned() })
 }
 
 /// Half a vector of `bytes`, followed by zeros.
@@ -45,8 +59,10 @@ pub(crate) const READ_AHEAD: isize = 4 * PREFETCH;
 /// Asks for as many lines as `bytes` has, `distance` further on.
 #[inline(always)]
 pub(crate) fn prefetch_ahead(bytes: &[u8], distance: isize) {
-    for line in 0..(bytes.len() / LINE).max(usize::from(!bytes.is_empty())) {
-        prefetch(bytes.as_ptr().wrapping_offset(distance).wrapping_add(line * LINE));
+    let (first, mut done) = (bytes.as_ptr().wrapping_offset(distance), 0);
+    while done < bytes.len() {
+        prefetch(first.wrapping_add(done));
+        done = done.wrapping_add(LINE);
     }
 }
 

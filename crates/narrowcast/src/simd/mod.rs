@@ -13,15 +13,18 @@ mod tables;
 
 pub(crate) use directed::{has_directed_rounding, neighbours};
 pub(crate) use environment::DefaultEnvironment;
-pub(crate) use f16::{narrow_f16, widen_f16};
+pub(crate) use f16::{f16_mode, narrow_f16, surely_converts_f16, widen_f16};
 pub use isa::Isa;
-pub(crate) use isa::{Token, dispatch};
+pub(crate) use isa::{Token, baseline, dispatch};
 pub(crate) use memory::{
     Input, LINE, Output, PAGE, PREFETCH, READ_AHEAD, StoreFence, Stores, align_stack, load,
     load_half, load_window, prefetch, prefetch_ahead, window_bytes,
 };
 pub(crate) use steps::{Braid, INPUTS, MAX_BLOCK, Width, for_each_line, for_each_step};
-pub(crate) use tables::{ByteTable, look_up_bytes, look_up_nibbles, look_up_words};
+pub(crate) use tables::{
+    ByteTable, look_up_bytes, look_up_in_blocks, look_up_nibbles, look_up_wide_nibbles,
+    look_up_words,
+};
 
 /// The elements of a kernel's step in f32 lanes. A step has as many as a vector has bytes, so that
 /// a type of any whole number of bytes fills whole vectors.

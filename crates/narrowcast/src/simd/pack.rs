@@ -41,7 +41,10 @@ macro_rules! with_x86 {
             if const { S::u8s::LEN == size_of::<$register>() }
                 && let fearless_simd::Level::$level(token) = simd.level()
             {
-                return from_register(simd, $function(token $(, register($input.as_slice()))+));
+                return from_register(simd, $function(token $(, register($input))+));
+            }
+            if const { S::u8s::LEN == size_of::<$register>() } {
+                unreachable!("one level has vectors of this width");
             }
         }
     };

@@ -6,7 +6,7 @@ use std::arch::x86_64::*;
 use fearless_simd::prelude::*;
 use fearless_simd::u8x16;
 
-use super::{Isa, each, load};
+use super::{Isa, each, is_portable, load};
 
 /// A byte for each of 16, 64 or 256 codes, in the form that one instruction set looks up.
 #[derive(Clone, Copy)]
@@ -41,7 +41,7 @@ impl ByteTable {
             && let fearless_simd::Level::Avx2(token) = simd.level()
         {
             use super::register::{from_register, register};
-            let (halves, codes) = (self.0.as_chunks().0, register(codes.as_slice()));
+            let (halves, codes) = (self.0.as_chunks().0, register(codes));
             return match bits {
                 6 => from_register(simd, by_rows::<4>(token, &halves[0], codes)),
                 _ => from_register(simd, by_halves(token, [&halves[0], &halves[1]], codes)),
@@ -91,7 +91,34 @@ pub(crate) fn look_up_bytes<S: Simd>(simd: S, table: &[u8; 256], codes: S::u8s) 
 /// The entries of `table` for `codes`. Those for codes from 16 on mean nothing.
 #[cfg_attr(optimized, inline(always))]
 pub(crate) fn look_up_nibbles<S: Simd>(simd: S, table: &[u8; 16], codes: S::u8s) -> S::u8s {
-    S::u8s::block_splat(u8x16::load_array_ref(simd, table)).swizzle_dyn_within_blocks(codes)
+    look_up_in_blocks::<S>(S::u8s::block_splat(u8x16::load_array_ref(simd, table)), codes)
+}
+
+/// The same, where each 16 codes have their own table in `tables`.
+#[cfg_attr(optimized, inline(always))]
+pub(crate) fn look_up_in_blocks<S: Simd>(tables: S::u8s, codes: S::u8s) -> S::u8s {
+    /// Without a shuffle, this takes half the instructions of moving each byte to its lane.
+    #[inline(never)]
+    fn one_by_one(table: &[u8; 16], codes: &[u8; 16]) -> u128 {
+        let entry = |code: &u8| u64::from(table[usize::from(code % 16)]);
+        let eight = |codes: &[u8]| codes.iter().rev().fold(0, |all, code| all << 8 | entry(code));
+        u128::from(eight(&codes[8..])) << 64 | u128::from(eight(&codes[..8]))
+    }
+    if const { is_portable::<S>() } {
+        let [table, codes] = each!(i in 2 => [&tables, &codes][i].as_slice().as_chunks().0);
+        return load(tables.token(), &one_by_one(&table[0], &codes[0]).to_le_bytes(), 0);
+    }
+    tables.swizzle_dyn_within_blocks(codes)
+}
+
+/// The entries of `table` for `codes` below 16, in 16-bit lanes.
+#[cfg_attr(optimized, inline(always))]
+pub(crate) fn look_up_wide_nibbles<S: Simd>(table: &[u8; 16], mut codes: S::u16s) -> S::u16s {
+    if const { is_portable::<S>() } {
+        codes.as_mut_slice().iter_mut().for_each(|code| *code = table[*code as usize % 16].into());
+        return codes;
+    }
+    look_up_nibbles(codes.token(), table, codes.to_bytes()).bitcast::<S::u16s>() & 0xff
 }
 
 /// The entries of `table` for one vector of 16-bit `codes`.

@@ -14,7 +14,9 @@ use crate::dtype::DType;
 use crate::kernel::step::{Inputs, Loop, Step, Widths};
 use crate::kernel::table::every_scale;
 use crate::kernel::{Kernel, Recipe, SCALE_RUN, Table};
-use crate::simd::{Input, Isa, Output, Width, dispatch, each, load, look_up_nibbles, pack, rarely};
+use crate::simd::{
+    Input, Isa, Output, Width, dispatch, each, load, look_up_wide_nibbles, pack, rarely,
+};
 
 /// What is added to codes, so that five binades below the normal ones can be told from zero.
 const RAISED: u8 = 40;
@@ -119,11 +121,9 @@ impl Step for Buckets {
         let values: [S::i16s; 2] = each!(half in 2 => load(simd, bytes, half));
         let [low, high] = each!(half in 2 => {
             let magnitudes = (values[half] & i16::MAX).cast_unsigned();
-            // Both bytes of a lane are looked up, so the upper one must be cleared afterwards.
-            let buckets = ((magnitudes >> 3) & 0xf).to_bytes();
-            let addends: S::u16s = look_up_nibbles(simd, &rows[half].addends, buckets).bitcast();
+            let addends = look_up_wide_nibbles::<S>(&rows[half].addends, (magnitudes >> 3) & 0xf);
             let excess = S::u32s::splat(simd, bytemuck::must_cast(rows[half].excess));
-            ((magnitudes + (addends & 0xff)).saturating_sub(excess.bitcast::<S::u16s>()) >> 4).cast_signed()
+            ((magnitudes + addends).saturating_sub(excess.bitcast::<S::u16s>()) >> 4).cast_signed()
         });
         let raised = pack::bytes::<S>(low, high);
         // Subnormal results have other ties, and what is not finite saturates the byte.
@@ -135,7 +135,7 @@ impl Step for Buckets {
                 each!(i in 2 => Input::cached(bytemuck::cast_slice(&lanes[i])));
             return Quotient::<ANY>::step(simd, kernel, [inputs[0], scales, inverses], &[], out);
         }
-        let magnitudes = raised.saturating_sub(RAISED).min(Format::E4M3.max_code() as u8);
+        let magnitudes = raised.saturating_sub(RAISED).min(const { Format::E4M3.max_code() } as u8);
         let signs = pack::signed_bytes::<S>(values[0], values[1]).cast_unsigned() & 0x80;
         let codes = pack::words_to_memory::<S>((magnitudes | signs).bitcast());
         out.store(simd, [codes]);

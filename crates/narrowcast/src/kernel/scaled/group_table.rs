@@ -12,7 +12,7 @@ use crate::kernel::decode::unpack_nibbles;
 use crate::kernel::step::{Inputs, Loop, Step, Widths};
 use crate::kernel::table::every_scale;
 use crate::kernel::{BlockNoise, Io, Kernel, Operand, Recipe, SCALE_RUN, Table};
-use crate::simd::{Input, Output, Width, each, load, pack, rarely};
+use crate::simd::{Input, Output, Width, each, load, look_up_in_blocks, pack, rarely};
 
 /// A row for each scale: the lower bytes of its results, and then the upper ones.
 #[repr(align(32))]
@@ -94,7 +94,7 @@ impl GroupTable {
             for (row, &number) in rows.as_mut_slice().as_chunks_mut().0.iter_mut().zip(numbers) {
                 *row = self.0[usize::from(number)][plane];
             }
-            rows.swizzle_dyn_within_blocks(codes)
+            look_up_in_blocks::<S>(rows, codes)
         });
         join::<S>(lower, upper)
     }
@@ -156,7 +156,7 @@ impl Step for E4M3 {
         if nan.any_true() {
             rarely();
             let nan = nan.to_vector().cast_unsigned();
-            let (nan, code) = (join::<S>(nan, nan), Format::BF16.nan_code() as i16);
+            let (nan, code) = (join::<S>(nan, nan), const { Format::BF16.nan_code() } as i16);
             results = each!(i in 2 => (results[i] & !nan[i]) | (nan[i] & code));
         }
         out.store(simd, results);

@@ -22,7 +22,9 @@ impl Thresholds {
     /// worth making for `len` elements.
     pub fn serve(recipe: &Recipe, scale_dtype: DType, len: usize) -> bool {
         const WORTH_MAKING: usize = 1 << 17;
+        // Without a shuffle, the search is slower than dividing.
         len >= WORTH_MAKING
+            && !recipe.isa.is_scalar()
             && (recipe.source.bits(), scale_dtype.bits(), recipe.target)
                 == (16, 8, DType::E2M1Packed)
             && recipe.is_nearest_even()

@@ -3,6 +3,7 @@
 use fearless_simd::prelude::*;
 
 use super::super::Levels;
+use crate::kernel::arithmetic::fused;
 use crate::kernel::integer::ROUNDS_TO_INTEGER as ROUNDER;
 use crate::simd::{Singles, each, look_up_nibbles, pack};
 
@@ -44,7 +45,7 @@ impl<S: Simd> Rounder<S> for Spaced<S> {
     #[cfg_attr(optimized, inline(always))]
     fn nearest(&self, values: Singles<S>, inverse: S::f32s) -> Singles<S> {
         each!(i in 4 => {
-            let rounded: S::i32s = values[i].mul_add_precise(inverse, ROUNDER).bitcast();
+            let rounded: S::i32s = fused(values[i], inverse, S::f32s::splat(inverse.token(), ROUNDER)).bitcast();
             rounded.max(self.0[0]).min(self.0[1]).bitcast::<S::f32s>() - ROUNDER
         })
     }
@@ -74,7 +75,7 @@ impl<S: Simd> Rounder<S> for Tabled {
     fn nearest(&self, values: Singles<S>, inverse: S::f32s) -> Singles<S> {
         let simd = inverse.token();
         let whole = each!(i in 4 => {
-            let rounded: S::i32s = values[i].mul_add_precise(inverse, ROUNDER).bitcast();
+            let rounded: S::i32s = fused(values[i], inverse, S::f32s::splat(inverse.token(), ROUNDER)).bitcast();
             rounded.max(0) - ROUNDER.to_bits() as i32
         });
         let [low, high] = each!(i in 2 => pack::words::<S>(whole[2 * i], whole[2 * i + 1]));
@@ -174,8 +175,8 @@ impl<S: Simd, R: Rounder<S>> Group<'_, S, R> {
                 if OFFSET {
                     l[i % 2] += weighted;
                 }
-                ll[i % 2] = weighted.mul_add_precise(levels[i], ll[i % 2]);
-                xl[i % 2] = weighted.mul_add_precise(values[i], xl[i % 2]);
+                ll[i % 2] = fused(weighted, levels[i], ll[i % 2]);
+                xl[i % 2] = fused(weighted, values[i], xl[i % 2]);
             })
         });
         Moments { l: l[0] + l[1], ll: ll[0] + ll[1], xl: xl[0] + xl[1] }
@@ -190,8 +191,8 @@ impl<S: Simd, R: Rounder<S>> Group<'_, S, R> {
             let values = if R::TAKES_OFFSETS { each!(i in 4 => values[i] - line.offset) } else { values };
             let levels = self.rounder.nearest(values, inverse);
             each!(i in 4 => {
-                let error = levels[i].mul_sub_precise(line.scale, values[i]);
-                sums[i % 2] = weigh!(i, error).mul_add_precise(error, sums[i % 2]);
+                let error = fused(levels[i], line.scale, -values[i]);
+                sums[i % 2] = fused(weigh!(i, error), error, sums[i % 2]);
             })
         });
         sums[0] + sums[1]
