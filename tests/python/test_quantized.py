@@ -120,10 +120,11 @@ def test_inspect_reads_what_save_wrote(scheme, tmp_path):
     assert (tensor["name"], tensor["dtype"]) == ("search.weight", scheme)
 
 
-def test_what_an_earlier_release_saved_loads():
-    release = Path(__file__).parents[2] / "crates/narrowcast-cli/tests/release-0.2.0"
+@pytest.mark.parametrize(("version", "count"), [("0.2.0", 14), ("0.3.0", 13)])
+def test_what_a_release_saved_loads(version, count):
+    release = Path(__file__).parents[2] / f"crates/narrowcast-cli/tests/release-{version}"
     paths = list((release / "saved").iterdir())
-    assert len(paths) == 14
+    assert len(paths) == count
     for path in paths:
         q = nc.load(path, mmap=True)
         assert f"{q.scheme}-{'x'.join(map(str, q.shape))}" == path.name

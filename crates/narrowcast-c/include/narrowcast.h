@@ -187,7 +187,7 @@ typedef struct narrowcast_quantized {
     size_t scales_bytes;
 } narrowcast_quantized;
 
-/* The library's version, such as "0.2.0". */
+/* The library's version, such as "0.3.0". */
 const char *narrowcast_version(void);
 
 /* Why this thread's latest failed call failed. The text lasts until another call fails there. */

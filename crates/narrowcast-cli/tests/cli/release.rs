@@ -1,7 +1,7 @@
 //! What earlier releases wrote opens whole, with the values that they read.
 //!
 //! In `release-0.1.0/`, that release made each file or folder from `model`, and then `decoded/`
-//! from those with `--to bf16`. In `release-0.2.0/`, it made `decoded/` with `--to f32`, or with
+//! from those with `--to bf16`. Each later release made its `decoded/` with `--to f32`, or with
 //! `nc.dequantize` for what `nc.save` wrote into `saved/`.
 
 use crate::support::*;
@@ -71,13 +71,27 @@ fn an_archive_and_a_sharded_folder_decode_alike() {
 }
 
 #[test]
-fn saved_arrays_decode_alike() {
-    let scratch = with_release("0.2.0");
-    let saved = scratch.snapshot("saved");
-    assert_eq!(saved.len(), 14);
-    for name in saved.keys() {
-        scratch.ok(&format!("convert saved/{name} new.safetensors --to f32 --force"));
-        let old = scratch.load(&format!("decoded/saved-{name}.safetensors"));
+fn block_types_and_integer_weights_decode_alike() {
+    let scratch = with_release("0.3.0");
+    for name in ["types.gguf", "comfyui-int8-convrot"] {
+        scratch.ok(&format!("convert {name} new.safetensors --to f32 --force"));
+        let old = scratch.load(&format!("decoded/{name}.safetensors"));
         assert!(scratch.load("new.safetensors") == old, "{name}");
+    }
+    scratch.ok("convert integers new --to f32");
+    assert!(scratch.load("new/model.safetensors") == scratch.load("decoded/integers.safetensors"));
+}
+
+#[test]
+fn saved_arrays_decode_alike() {
+    for (version, count) in [("0.2.0", 14), ("0.3.0", 13)] {
+        let scratch = with_release(version);
+        let saved = scratch.snapshot("saved");
+        assert_eq!(saved.len(), count);
+        for name in saved.keys() {
+            scratch.ok(&format!("convert saved/{name} new.safetensors --to f32 --force"));
+            let old = scratch.load(&format!("decoded/saved-{name}.safetensors"));
+            assert!(scratch.load("new.safetensors") == old, "{name}");
+        }
     }
 }
