@@ -10,6 +10,9 @@ use crate::container::Stored;
 use crate::container::reader::{bytes_of, grown, scratch};
 use crate::tile::Tile;
 
+/// The elements of a transposed weight that are decoded at a time.
+const STRIP: usize = 1 << 15;
+
 /// One thread's means to read a [`Weight`].
 #[derive(Default)]
 pub struct Reader {
@@ -116,14 +119,22 @@ fn decode(
         let first_axis = if scaling.is_stack() { rank - 2 } else { 0 };
         let bytes = bytes.expect("the pieces make up the tile");
         let mut target = ViewMut::from_bytes(bytes, dtype, &piece.shape[first_axis..])?;
-        if scaling.arrangement.is_transposed {
-            // A copy transposes square by square. Dequantizing would scatter each row over the cache.
-            let piece = piece.transposed();
-            let mut rows = scratch(spare, dtype, &piece.shape[first_axis..])?;
-            decode_piece(arrays, (data, scaling), &piece, isa, &mut rows)?;
-            target.transpose(rank - 2, rank - 1)?.copy_from(&rows)?;
-        } else {
+        if !scaling.arrangement.is_transposed {
             decode_piece(arrays, (data, scaling), &piece, isa, &mut target)?;
+            continue;
+        }
+        // Dequantizing into the target would scatter each row over the cache. So a few rows at a
+        // time are decoded as they lie, and a copy transposes them square by square.
+        let (mut strip, axis) = (piece.transposed(), rank - 2);
+        let (rows, first) = (strip.shape[axis], strip.origin[axis]);
+        let step = (STRIP * rows / piece.len().max(1)).max(1);
+        for start in (0..rows).step_by(step) {
+            let end = rows.min(start + step);
+            (strip.origin[axis], strip.shape[axis]) = (first + start, end - start);
+            let mut decoded = scratch(spare, dtype, &strip.shape)?;
+            decode_piece(arrays, (data, scaling), &strip, isa, &mut decoded)?;
+            let place = target.view_mut().slice(rank - 1, start..end, 1)?;
+            place.transpose(axis, rank - 1)?.copy_from(&decoded)?;
         }
     }
     Ok(())
