@@ -33,7 +33,7 @@ pub(crate) type Singles<S> = [<S as fearless_simd::Simd>::f32s; 4];
 /// The same in f64 lanes.
 pub(crate) type Doubles<S> = [<S as fearless_simd::Simd>::f64s; 8];
 
-/// Whether this is the portable code, which has no vector instructions to count on.
+/// Whether this is the portable code, which has no shuffle of bytes and no fused multiply-add.
 pub(crate) const fn is_portable<S: fearless_simd::Simd>() -> bool {
     !cfg!(target_arch = "aarch64") && <S::u8s as fearless_simd::SimdBase<S>>::LEN == 16
 }
