@@ -196,7 +196,8 @@ class Bench:
         script = 'for file; do dd if="$file" of="$0" bs=4M conv=fsync,notrunc oflag=append; done'
         copy = ["sh", "-c", script, str(self.output), *map(str, files)]
         for target in targets:
-            convert = [self.binary, "convert", str(source), str(self.output), "--to", target]
+            convert = [self.binary, "convert", str(source), str(self.output), "--to"]
+            convert += target.split()
             runs = [
                 (measure(copy, self.output)[0], *measure(convert, self.output))
                 for _ in range(1 if once else self.repeats)
@@ -253,7 +254,8 @@ def main() -> None:
                 ("one tensor of 4.3 GB and 85 of 67 MB", [(1, huge), (85, layer)]),
             ]:
                 model = elsewhere(write_model, scratch / "model", groups)
-                bench.rows(label, model, ["bf16", "fp8-block", "nvfp4"], once=True)
+                # The layers are experts, which transformers does not load in fp8-block.
+                bench.rows(label, model, ["bf16", "fp8-block --for none", "nvfp4"], once=True)
                 remove(model)
 
 
