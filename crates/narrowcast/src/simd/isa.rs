@@ -31,7 +31,7 @@ pub(crate) enum Token {
     Neon(fearless_simd::aarch64::Neon),
 }
 
-/// What `scalar` runs on. Every x86-64 processor has SSE2, which compiles in a third of the time of
+/// What `scalar` runs on. Every x86-64 processor has SSE2, which compiles much sooner than
 /// the loops over single lanes that other processors get.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]

@@ -97,7 +97,7 @@ pub(crate) fn look_up_nibbles<S: Simd>(simd: S, table: &[u8; 16], codes: S::u8s)
 /// The same, where each 16 codes have their own table in `tables`.
 #[cfg_attr(optimized, inline(always))]
 pub(crate) fn look_up_in_blocks<S: Simd>(tables: S::u8s, codes: S::u8s) -> S::u8s {
-    /// Without a shuffle, this takes half the instructions of moving each byte to its lane.
+    /// For code without a shuffle. It is not inlined, because kernels look up in many places.
     #[inline(never)]
     fn one_by_one(table: &[u8; 16], codes: &[u8; 16]) -> u128 {
         let entry = |code: &u8| u64::from(table[usize::from(code % 16)]);
